@@ -1,0 +1,116 @@
+"""The tensors alive in a traced run, and which were alive at its peak."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any
+
+_MAX_ROWS = 2000
+_MAX_POINTS = 2000
+
+
+class Entry:
+    """One storage. Its kind and layer are corrected when its use becomes known."""
+
+    __slots__ = ("born", "bytes", "dtype", "kind", "layer", "op", "shape", "watcher")
+
+    def __init__(
+        self, size: int, shape: list[int], dtype: str, op: str | None, layer: str | None, kind: str
+    ) -> None:
+        self.bytes = size
+        self.shape = shape
+        self.dtype = dtype
+        self.op = op
+        self.layer = layer
+        self.kind = kind
+        self.born = 0
+        self.watcher: object = None
+
+    def row(self) -> dict[str, Any]:
+        keys = ("bytes", "shape", "dtype", "op", "layer", "kind")
+        return {key: getattr(self, key) for key in keys}
+
+
+class Timeline:
+    """Live bytes over time. When it is full, each two points give way to the higher."""
+
+    def __init__(self) -> None:
+        self.points: list[dict[str, Any]] = []
+        self._stride = 1
+        self._count = 0
+
+    def add(self, live_bytes: int, layer: str | None) -> None:
+        point = {"bytes": live_bytes, "layer": layer}
+        if self._count % self._stride:
+            self.points[-1] = _higher(self.points[-1], point)
+        else:
+            if len(self.points) == _MAX_POINTS:
+                self.points = list(map(_higher, self.points[::2], self.points[1::2]))
+                self._stride *= 2
+            self.points.append(point)
+        self._count += 1
+
+
+def _higher(one: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
+    return other if other["bytes"] > one["bytes"] else one
+
+
+class Census:
+    """Marks one moment without copying the living: it keeps those that have died since."""
+
+    def __init__(self) -> None:
+        self.live_bytes = 0
+        self.peak_bytes = 0
+        self.timeline = Timeline()
+        self._live: dict[int, Entry] = {}
+        self._births = 0
+        self._request: Entry | None = None
+        self._refused = False
+        self._resident_bytes = 0
+        self._births_at_mark = 0
+        self._died_since_mark: list[Entry] = []
+
+    def find(self, storage: Any) -> Entry | None:
+        return self._live.get(id(storage))
+
+    def add(self, storage: Any, entry: Entry, predates_mark: bool = False) -> None:
+        key = id(storage)
+        self._births += 1
+        entry.born = 0 if predates_mark else self._births
+        entry.watcher = weakref.ref(storage, lambda _ref: self._remove(key))
+        self._live[key] = entry
+        self.live_bytes += entry.bytes
+
+    def resize(self, entry: Entry, size: int, shape: list[int]) -> None:
+        self.live_bytes += size - entry.bytes
+        entry.bytes, entry.shape = size, shape
+
+    def mark(self, request: Entry, total_bytes: int, resident_bytes: int, refused: bool) -> None:
+        """Make this the reported moment: just before `request`, whose op asks for `total_bytes`."""
+        if self._refused:
+            return
+        self.peak_bytes = self.live_bytes + total_bytes
+        self._request, self._refused, self._resident_bytes = request, refused, resident_bytes
+        self._births_at_mark = self._births
+        self._died_since_mark = []
+
+    def trace(self) -> dict[str, Any] | None:
+        if self._request is None:
+            return None
+        survivors = [e for e in list(self._live.values()) if e.born <= self._births_at_mark]
+        live = [entry for entry in {*survivors, *self._died_since_mark} if entry.bytes]
+        live.sort(key=lambda entry: (-entry.bytes, entry.born))
+        return {
+            "request": self._request.row(),
+            "refused": self._refused,
+            "live": [entry.row() for entry in live[:_MAX_ROWS]],
+            "live_bytes": sum(entry.bytes for entry in live),
+            "timeline": list(self.timeline.points),
+            "resident_bytes": self._resident_bytes,
+        }
+
+    def _remove(self, key: int) -> None:
+        entry = self._live.pop(key)
+        self.live_bytes -= entry.bytes
+        if entry.born <= self._births_at_mark:
+            self._died_since_mark.append(entry)

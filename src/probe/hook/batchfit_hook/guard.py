@@ -1,0 +1,114 @@
+"""Keeps a probe from changing the user's files. It guards against accidents; it is no sandbox."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Any, Callable, NoReturn
+
+from .file_age import FileAges
+from .patching import shielded
+from .session import Session
+from .settings import GuardSettings
+
+_LEDGER_NAME = "created-paths"
+_WRITING = os.O_WRONLY | os.O_RDWR | os.O_TRUNC
+
+
+class Guard:
+    def __init__(self, session: Session, settings: GuardSettings) -> None:
+        self._session = session
+        self._root = os.path.realpath(settings.root)
+        run_folder = os.path.dirname(os.path.abspath(session.settings.folder))
+        self._ages = FileAges(settings.since_ns, os.path.join(run_folder, _LEDGER_NAME))
+        allowed = [*settings.allow, session.settings.folder, self._ages.ledger]
+        self._allowed = [os.path.realpath(folder) for folder in allowed]
+
+    def writes(self, path: Any) -> None:
+        """End the process if writing to `path`, through any links, would change an older file."""
+        named = _absolute(path)
+        if named is not None:
+            self._check("overwrite", named, os.path.realpath(named))
+
+    def unlinks(self, verb: str, path: Any, folder_fd: int | None = None) -> None:
+        """End the process if `path` is, or holds, an older file. A link is not followed."""
+        named = _absolute(path, folder_fd)
+        if named is None:
+            return
+        folder, name = os.path.split(named)
+        real = os.path.join(os.path.realpath(folder), name)
+        if os.path.islink(real) or not os.path.isdir(real):
+            self._check(verb, named, real)
+        elif self._covers(named, real) or _within(self._root, real):
+            for inner, _folders, files in os.walk(named):
+                for file in files:
+                    self.unlinks(verb, os.path.join(inner, file))
+
+    def on_open(self, path: Any, _mode: Any, flags: int) -> None:
+        # An exclusive open of an existing file fails by itself.
+        if flags & _WRITING and not (flags & os.O_EXCL and os.path.lexists(path)):
+            self.writes(path)
+
+    def on_rename(self, source: Any, target: Any, source_fd: int, target_fd: int) -> None:
+        self.unlinks("move", source, source_fd)
+        self.unlinks("overwrite", target, target_fd)
+
+    def _covers(self, named: str, real: str) -> bool:
+        if "__pycache__" in real.split(os.sep):
+            return False
+        if any(_within(real, folder) for folder in self._allowed):
+            return False
+        return _within(real, self._root) or _within(os.path.normpath(named), self._root)
+
+    def _check(self, verb: str, named: str, real: str) -> None:
+        if not self._covers(named, real):
+            return
+        if not os.path.lexists(real):
+            self._ages.note_created(real)
+        elif (os.path.isfile(real) or os.path.islink(real)) and self._ages.predates_run(real):
+            self._refuse(verb, os.path.normpath(named))
+
+    def _refuse(self, verb: str, path: str) -> NoReturn:
+        self._session.report.fields["refused_write"] = path
+        self._session.report.write()
+        line = (
+            f"batchfit: refused to {verb} {path}, which was there before the run. "
+            "Send the script's output to {scratch}, or pass --allow-writes.\n"
+        )
+        shielded(os.write, 2, os.fsencode(line))
+        self._session.exit(1)
+
+
+def _within(path: str, folder: str) -> bool:
+    return path == folder or path.startswith(folder.rstrip(os.sep) + os.sep)
+
+
+def _absolute(path: Any, folder_fd: int | None = None) -> str | None:
+    """None for an open file or descriptor, which was checked when it was opened."""
+    if not isinstance(path, (str, bytes, os.PathLike)):
+        return None
+    text = os.fsdecode(path)
+    if not os.path.isabs(text):
+        in_cwd = folder_fd is None or folder_fd < 0
+        folder = os.getcwd() if in_cwd else os.readlink(f"/proc/self/fd/{folder_fd}")
+        text = os.path.join(folder, text)
+    return text.rstrip(os.sep) or os.sep
+
+
+def install(session: Session, settings: GuardSettings) -> Guard:
+    """Guard Python's own file calls."""
+    guard = Guard(session, settings)
+    handlers: dict[str, Callable[..., None]] = {
+        "open": guard.on_open,
+        "os.rename": guard.on_rename,
+        "os.truncate": lambda path, _length: guard.writes(path),
+        "os.remove": lambda path, folder_fd: guard.unlinks("delete", path, folder_fd),
+        "shutil.rmtree": lambda path, folder_fd=None: guard.unlinks("delete", path, folder_fd),
+    }
+
+    def audit(event: str, args: tuple[Any, ...]) -> None:
+        if event in handlers:
+            shielded(handlers[event], *args)
+
+    sys.addaudithook(audit)
+    return guard

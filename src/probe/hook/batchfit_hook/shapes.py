@@ -1,0 +1,54 @@
+"""Finding the tensors in a call's arguments, and the batch in their shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, List
+
+Shapes = List[List[int]]
+
+_MAX_DEPTH = 4
+_MAX_INPUTS = 16
+
+
+def tensors_in(value: Any, depth: int = _MAX_DEPTH) -> Iterator[Any]:
+    """Whatever has a shape and a dtype in nested lists, tuples and mappings."""
+    if isinstance(value, (list, tuple, Mapping)):
+        if depth > 0:
+            for item in value.values() if isinstance(value, Mapping) else value:
+                yield from tensors_in(item, depth - 1)
+    elif hasattr(type(value), "shape") and hasattr(value, "dtype"):
+        yield value
+
+
+def shapes_in(value: Any) -> Shapes:
+    """The shapes of the tensors in `value`, less scalars and those with an unknown dimension."""
+    shapes: Shapes = []
+    for tensor in tensors_in(value):
+        try:
+            shape = [int(size) for size in tensor.shape]
+        except (TypeError, ValueError, RuntimeError):
+            continue
+        if shape:
+            shapes.append(shape)
+        if len(shapes) == _MAX_INPUTS:
+            break
+    return shapes
+
+
+def batch_in(shapes: Shapes, asked: int) -> int | None:
+    """The asked batch if any dimension has that size, else the first input's leading one."""
+    if any(asked in shape for shape in shapes):
+        return asked
+    return shapes[0][0] if shapes else None
+
+
+def lengths_differ(first: Shapes, later: Shapes, batch: int | None) -> bool:
+    """Whether two steps' inputs differ in more than the batch, which is `batch` in `first`."""
+    for one, other in zip(first, later):
+        if len(one) != len(other):
+            return True
+        changed = [size for size, new_size in zip(one, other) if size != new_size]
+        if changed not in ([], [batch]):
+            return True
+    return False

@@ -1,0 +1,53 @@
+"""The finished steps of one process, as the report gives them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .shapes import Shapes, batch_in, lengths_differ
+
+PHASES = ("forward", "backward", "optimizer_step")
+_MAX_TIMED_STEPS = 10_000
+
+
+class StepLog:
+    def __init__(self, asked_batch: int) -> None:
+        self._asked_batch = asked_batch
+        self.seen: set[str] = set()
+        self.restart()
+
+    def restart(self) -> None:
+        """Drop the steps so far: they turned out to be the script's set-up."""
+        self.count = 0
+        self.batch: int | None = None
+        self.idle_since: float | None = None
+        self._step_seconds: list[float] = []
+        self._wait_seconds: list[float] = []
+        self._first_shapes: Shapes = []
+        self._lengths_vary = False
+
+    def add(self, started: float, ended: float, shapes: Shapes) -> None:
+        self.count += 1
+        if self.count <= _MAX_TIMED_STEPS:
+            self._step_seconds.append(ended - started)
+            if self.count > 1 and self.idle_since is not None:
+                self._wait_seconds.append(max(0.0, started - self.idle_since))
+        self.idle_since = ended
+        batch = batch_in(shapes, self._asked_batch)
+        if batch is not None:
+            self.batch = max(batch, self.batch or 0)
+            self._first_shapes = self._first_shapes or shapes
+            first_batch = batch_in(self._first_shapes, self._asked_batch)
+            self._lengths_vary |= lengths_differ(self._first_shapes, shapes, first_batch)
+
+    def fields(self, unfinished: Shapes) -> dict[str, Any]:
+        """The report's fields. The inputs of an unfinished step stand in until one finishes."""
+        return {
+            "steps": self.count,
+            "step_seconds": self._step_seconds,
+            "wait_seconds": self._wait_seconds,
+            "seen": [phase for phase in PHASES if phase in self.seen],
+            "seen_batch": self.batch if self.count else batch_in(unfinished, self._asked_batch),
+            "input_shapes": self._first_shapes if self.count else unfinished,
+            "lengths_vary": self._lengths_vary,
+        }
