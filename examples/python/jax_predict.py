@@ -14,8 +14,12 @@ FEATURES = 4
 WIDTH = 256
 
 
-def predict(embed: jax.Array, head: jax.Array, inputs: jax.Array) -> jax.Array:
-    return (jax.nn.relu(inputs @ embed) @ head).mean(axis=1)
+def encode(embed: jax.Array, inputs: jax.Array) -> jax.Array:
+    return jax.nn.relu(inputs @ embed)
+
+
+def score(head: jax.Array, features: jax.Array) -> jax.Array:
+    return features.max(axis=1) @ head
 
 
 def main() -> None:
@@ -27,11 +31,15 @@ def main() -> None:
     embed = jnp.full((FEATURES, WIDTH), 0.1)
     head = jnp.full((WIDTH, FEATURES), 0.1)
     inputs = jnp.ones((args.batch_size, POSITIONS, FEATURES))
-    run = jax.jit(predict)
-    run(embed, head, inputs).block_until_ready()
+    encoder, scorer = jax.jit(encode), jax.jit(score)
+
+    def run() -> None:
+        scorer(head, encoder(embed, inputs)).block_until_ready()
+
+    run()
     started = time.perf_counter()
     for _ in range(args.batches):
-        run(embed, head, inputs).block_until_ready()
+        run()
     seconds = time.perf_counter() - started
     print(f"batchfit: samples={args.batch_size * args.batches} seconds={seconds:.6f}")
 

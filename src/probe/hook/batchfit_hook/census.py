@@ -7,6 +7,7 @@ from typing import Any
 
 _MAX_ROWS = 2000
 _MAX_POINTS = 2000
+_TRIFLE = 0.01
 
 
 class Entry:
@@ -84,6 +85,12 @@ class Census:
     def resize(self, entry: Entry, size: int, shape: list[int]) -> None:
         self.live_bytes += size - entry.bytes
         entry.bytes, entry.shape = size, shape
+
+    def is_new_peak(self, total_bytes: int) -> bool:
+        """Whether a request should take the mark. A trifle on top of a large tensor does not."""
+        rise = self.live_bytes + total_bytes - self.peak_bytes
+        marked_bytes = self._request.bytes if self._request else 0
+        return rise >= 0 if total_bytes >= marked_bytes else rise > marked_bytes * _TRIFLE
 
     def mark(self, request: Entry, total_bytes: int, resident_bytes: int, refused: bool) -> None:
         """Make this the reported moment: just before `request`, whose op asks for `total_bytes`."""

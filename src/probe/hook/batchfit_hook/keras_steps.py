@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 import time
@@ -9,7 +10,7 @@ import weakref
 from typing import Any
 
 from .imports import when_imported
-from .patching import Args, Kwargs, Leave, after, argument, around, wrapped
+from .patching import Args, Kwargs, Leave, after, argument, around, shielded, wrapped
 from .session import Session
 from .shapes import Shapes, shapes_in, tensors_in
 
@@ -71,25 +72,32 @@ class _Steps:
     def _watch_step_function(self, model_class: Any, mode: str) -> None:
         """Keras makes `model.train_function` and its like, and calls one for each batch."""
         attribute = f"{mode}_function"
+        make = getattr(model_class, f"make_{attribute}")
 
-        def on_made(args: Args) -> None:
-            function = getattr(args[0], attribute)
-            if getattr(function, "timed_by_batchfit", False):
-                return
-            model = weakref.ref(args[0])
-            timed: Any = wrapped(function, lambda args, _: self._on_batch(model(), mode, args))
-            timed.timed_by_batchfit = True
-            setattr(args[0], attribute, timed)
+        def time_function(model: Any) -> None:
+            function = getattr(model, attribute)
+            if not getattr(function, "timed_by_batchfit", False):
+                owner = weakref.ref(model)
+                timed: Any = wrapped(function, lambda args, _: self._on_batch(owner(), mode, args))
+                timed.timed_by_batchfit = True
+                setattr(model, attribute, timed)
 
-        after(model_class, f"make_{attribute}", on_made)
+        @functools.wraps(make)
+        def make_timed(model: Any, *args: Any, **kwargs: Any) -> Any:
+            made = make(model, *args, **kwargs)
+            is_stored = made is not None and made is getattr(model, attribute, None)
+            shielded(time_function, model)
+            # Keras 2 stores what is returned over what was set.
+            return getattr(model, attribute) if is_stored else made
+
+        setattr(model_class, f"make_{attribute}", make_timed)
 
     def _on_batch(self, model: Any, mode: str, args: Args) -> Leave | None:
         session = self._session
         if session.busy:
             return None
         shapes = shapes_in(args[-1:]) or (self._loops[-1] if self._loops else [])
-        batches = getattr(model, "steps_per_execution", 1)
-        batches = batches if isinstance(batches, int) else 1
+        batches = int(getattr(model, "steps_per_execution", None) or 1)
         self._prepare()
         started = time.perf_counter()
 

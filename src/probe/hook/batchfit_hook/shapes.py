@@ -14,11 +14,17 @@ _MAX_INPUTS = 16
 def tensors_in(value: Any, depth: int = _MAX_DEPTH) -> Iterator[Any]:
     """Whatever has a shape and a dtype in nested lists, tuples and mappings."""
     if isinstance(value, (list, tuple, Mapping)):
-        if depth > 0:
+        if depth > 0 and not _is_plain_data(value):
             for item in value.values() if isinstance(value, Mapping) else value:
                 yield from tensors_in(item, depth - 1)
     elif hasattr(type(value), "shape") and hasattr(value, "dtype"):
         yield value
+
+
+def _is_plain_data(value: Any) -> bool:
+    """A long list of numbers or strings, which would be slow to search."""
+    is_long = isinstance(value, list) and len(value) > _MAX_INPUTS
+    return is_long and isinstance(value[0], (int, float, str))
 
 
 def shapes_in(value: Any) -> Shapes:

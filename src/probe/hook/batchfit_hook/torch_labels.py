@@ -12,7 +12,7 @@ from .patching import Args, Kwargs, Leave, after, around
 from .shapes import tensors_in
 from .torch_gate import compiler_gate
 
-_CACHE_ARGUMENTS = ("past_key_values", "past_key_value", "layer_past")
+_CACHE_ARGUMENTS = ("cache", "past_key_values", "past_key_value", "layer_past")
 # Bounds the map from autograd nodes to layers in a script that never runs backward.
 _MAX_NODES = 1_000_000
 

@@ -111,15 +111,14 @@ class _Tracer:
             self._limit_bytes, op.before.high_water_bytes
         ):
             self._refuse(op, entries)
-        self._mark_if_peak(op, entries, or_equal=bool(op.foretold))
+        self._mark_if_peak(op, entries)
         for storage, entry in created.values():
             census.add(storage, entry)
         census.timeline.add(census.live_bytes, op.layer)
 
-    def _mark_if_peak(self, op: _Op, entries: list[Entry], or_equal: bool = False) -> bool:
-        """With `or_equal`, the real entries replace foretold ones, and take later labels."""
+    def _mark_if_peak(self, op: _Op, entries: list[Entry]) -> bool:
         size = _total_bytes(entries)
-        if not size or self._census.live_bytes + size + or_equal <= self._census.peak_bytes:
+        if not size or not self._census.is_new_peak(size):
             return False
         self._census.mark(_largest(entries), size, op.before.resident_bytes, refused=False)
         return True
@@ -184,6 +183,8 @@ def install(session: Session) -> None:
             ) -> Any:
                 return tracer.run(function, args, kwargs or {})
 
+        # Compiled code allocates out of the mode's sight, and the compiler would trace the tracer.
+        when_imported("torch._dynamo", lambda _dynamo: torch.compiler.set_stance("force_eager"))
         tracer.labels.watch()
         session.report.collectors.append(tracer.collect)
         mode = Mode()

@@ -1,0 +1,130 @@
+//! The allocation report: what was asked for and what was live when memory ran out.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Fix};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AllocationReport {
+    pub batch: u64,
+    pub cap_bytes: u64,
+    pub moment: Moment,
+    pub request: Option<Buffer>,
+    /// Largest first. These rows, the request and the overhead add up to `needed_bytes`.
+    pub live: Vec<Buffer>,
+    /// Held by the process outside the allocator's live buffers.
+    pub overhead_bytes: u64,
+    /// The footprint at that moment, request included.
+    pub needed_bytes: u64,
+    pub shortfall_bytes: u64,
+    /// What the whole pass would need.
+    pub predicted_peak_bytes: Option<u64>,
+    pub by_kind: Vec<Total>,
+    pub by_layer: Vec<Total>,
+    pub by_op: Vec<Total>,
+    pub timeline: Vec<TimelinePoint>,
+    /// Why names are missing, if they are.
+    pub sizes_only: Option<String>,
+    pub cause: Cause,
+    pub explanation: String,
+    pub fixes: Vec<Fix>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Moment {
+    /// One request was refused.
+    Refused,
+    /// No request was; the report shows the pass's peak.
+    Peak,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Buffer {
+    pub bytes: u64,
+    pub shape: Option<Vec<u64>>,
+    pub symbolic_shape: Option<String>,
+    pub dtype: Option<String>,
+    pub op: Option<String>,
+    pub layer: Option<String>,
+    pub kind: Kind,
+    /// Set on the rows that stand for many buffers.
+    pub group: Option<Group>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Weight,
+    Input,
+    Activation,
+    Cache,
+    Gradient,
+    Optimizer,
+    #[default]
+    Scratch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Group {
+    /// Buffers too small to list.
+    Small,
+    /// Buffers with no shape, op or layer.
+    Unattributed,
+}
+
+/// The width of a dtype under its short name.
+pub fn element_bytes(dtype: &str) -> Option<u64> {
+    let bits = dtype.trim_start_matches(char::is_alphabetic).split(char::is_alphabetic).next()?;
+    if dtype == "bool" { Some(1) } else { bits.parse::<u64>().ok().map(|bits| bits / 8).filter(|bytes| *bytes > 0) }
+}
+
+/// `[8,64,256,256]`.
+pub fn shape_text(shape: &[u64]) -> String {
+    format!("[{}]", shape.iter().map(u64::to_string).collect::<Vec<_>>().join(","))
+}
+
+impl Buffer {
+    pub fn element_bytes(&self) -> Option<u64> {
+        element_bytes(self.dtype.as_deref()?)
+    }
+
+    /// `f32 [8,128] from matmul in encoder.0`, `scratch of conv2d in layer1`.
+    pub fn describe(&self) -> String {
+        let place = match self.layer.as_deref() {
+            Some(layer) if layer.starts_with("after ") => format!(" {layer}"),
+            Some(layer) => format!(" in {layer}"),
+            None => String::new(),
+        };
+        let op = |word: &str| self.op.as_ref().map_or_else(String::new, |op| format!(" {word} {op}"));
+        match (self.group, &self.shape) {
+            (Some(Group::Small), _) => "small buffers".into(),
+            (Some(Group::Unattributed), _) => "unattributed buffers".into(),
+            (None, Some(shape)) => {
+                let dtype = self.dtype.as_deref().unwrap_or("tensor");
+                format!("{dtype} {}{}{place}", shape_text(shape), op("from"))
+            }
+            (None, None) if self.kind == Kind::Scratch && self.op.is_some() => format!("scratch{}{place}", op("of")),
+            (None, None) if self.kind == Kind::Weight => format!("a weight{place}"),
+            (None, None) if self.kind == Kind::Input => "the input".into(),
+            (None, None) => format!("a buffer{}{place}", op("from")),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Total {
+    pub name: String,
+    pub bytes: u64,
+}
+
+/// Live tensor bytes at one point of a pass.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TimelinePoint {
+    pub step: u64,
+    pub bytes: u64,
+    pub layer: Option<String>,
+    /// True past the failure, where the pass never got to.
+    pub predicted: bool,
+}

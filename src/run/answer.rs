@@ -1,0 +1,113 @@
+//! What a run concludes: a tuning's answer, or a check's verdict.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    pub largest_batch: Option<u64>,
+    pub recommended_batch: Option<u64>,
+    pub limited_by: LimitedBy,
+    /// The smallest batch that was seen to fail.
+    pub failed_batch: Option<u64>,
+    /// Where the search stopped short of the boundary, the batch that the peaks point to.
+    pub predicted_limit: Option<u64>,
+    /// The same for the requested cap, where the cap had to be lowered.
+    pub predicted_limit_if_free: Option<u64>,
+    pub fixed_bytes: Option<u64>,
+    pub bytes_per_sample: Option<u64>,
+    /// The share of the capacity that each batch needs.
+    pub largest_fraction: Option<f64>,
+    pub recommended_fraction: Option<f64>,
+}
+
+impl Answer {
+    /// Whether a larger batch may well fit.
+    pub fn is_lower_bound(&self) -> bool {
+        match (self.largest_batch, self.failed_batch) {
+            (Some(largest), Some(failed)) => failed.saturating_sub(largest) > (largest / 100).max(1) || self.limited_by == LimitedBy::Timeout,
+            (largest, _) => largest.is_some(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LimitedBy {
+    Memory,
+    MaxBatch,
+    TimeBudget,
+    Latency,
+    IndexLimit,
+    Timeout,
+    Failure,
+    /// Also what the run file says while the run is under way.
+    #[default]
+    Interrupted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Verdict {
+    pub batch: u64,
+    pub passed: bool,
+    pub status: Status,
+    pub gates: Vec<Gate>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Passed,
+    OverMemory,
+    /// Inside the memory, but over the fraction.
+    OverFraction,
+    /// Over a cap that had to be lowered; the requested one might have held.
+    CapLowered,
+    IndexLimit,
+    GateFailed,
+    WorkloadFailed,
+    Interrupted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Gate {
+    pub name: String,
+    pub passed: bool,
+    pub unit: Unit,
+    pub value: Option<f64>,
+    pub limit: f64,
+    /// Negative when the limit was broken.
+    pub headroom: Option<f64>,
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unit {
+    Bytes,
+    Seconds,
+    SamplesPerSecond,
+    BytesPerSecond,
+}
+
+/// Memory over a long run of one batch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Soak {
+    /// Seconds since the start, and bytes held.
+    pub points: Vec<(f64, u64)>,
+    pub trend: Trend,
+    /// Over the second half.
+    pub bytes_per_second: Option<f64>,
+    /// The least growth that would have counted as a leak.
+    pub threshold_bytes_per_second: f64,
+    /// Predicted, from the end of the soak.
+    pub seconds_to_cap: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Trend {
+    Steady,
+    Settled,
+    Leak,
+    TooShort,
+}

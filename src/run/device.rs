@@ -1,0 +1,80 @@
+//! Devices, and the limit that a run keeps to on one.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Device {
+    /// `cpu`, or `cuda:N` as CUDA counts.
+    pub id: String,
+    pub name: String,
+    pub uuid: Option<String>,
+    /// For the CPU, the container's limit where that is lower.
+    pub total_bytes: Option<u64>,
+    pub free_bytes: Option<u64>,
+    pub used_bytes: Option<u64>,
+    /// Kept by the driver for itself.
+    pub reserved_bytes: Option<u64>,
+    pub container_limit_bytes: Option<u64>,
+    pub nvml_index: Option<u32>,
+    pub pci_address: Option<String>,
+    pub compute_capability: Option<String>,
+    pub processes: Vec<DeviceProcess>,
+    pub notes: Vec<String>,
+}
+
+impl Device {
+    pub fn is_cpu(&self) -> bool {
+        self.id == "cpu"
+    }
+
+    /// `cuda:0 (NVIDIA A10)`.
+    pub fn title(&self) -> String {
+        format!("{} ({})", if self.is_cpu() { "the CPU" } else { &self.id }, self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DeviceProcess {
+    pub pid: u32,
+    pub name: Option<String>,
+    pub used_bytes: Option<u64>,
+}
+
+/// The CPU, then the visible cards in CUDA's order.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Inventory {
+    pub devices: Vec<Device>,
+    pub notes: Vec<String>,
+    /// Why no card is listed although the machine has one.
+    #[serde(skip)]
+    pub unusable_gpu: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Limit {
+    pub capacity_bytes: u64,
+    pub fraction: f64,
+    pub requested_cap_bytes: u64,
+    /// Lower than requested when that much was not free.
+    pub cap_bytes: u64,
+}
+
+impl Limit {
+    pub fn new(capacity_bytes: u64, fraction: f64) -> Self {
+        let cap_bytes = (capacity_bytes as f64 * fraction) as u64;
+        Self { capacity_bytes, fraction, requested_cap_bytes: cap_bytes, cap_bytes }
+    }
+
+    /// Lowers the cap to the same fraction of `free_bytes` if it is more than that is.
+    pub fn keep_within(&mut self, free_bytes: u64) -> bool {
+        let over = self.cap_bytes > free_bytes;
+        if over {
+            self.cap_bytes = (free_bytes as f64 * self.fraction) as u64;
+        }
+        over
+    }
+
+    pub fn lowered(&self) -> bool {
+        self.cap_bytes < self.requested_cap_bytes
+    }
+}

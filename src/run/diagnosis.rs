@@ -1,0 +1,59 @@
+//! Causes and fixes, shared by batchfit's own runs and other frameworks' logs.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Input, Outcome};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    WorkingSet,
+    SingleTensor,
+    Fragmentation,
+    OtherProcess,
+    Cap,
+    Weights,
+    KvCache,
+    HostKilled,
+    SharedMemory,
+    #[default]
+    Undetermined,
+}
+
+impl Cause {
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::WorkingSet => "the job's own tensors fill the memory",
+            Self::SingleTensor => "one tensor is larger than all the memory",
+            Self::Fragmentation => "memory is held but not in use",
+            Self::OtherProcess => "something else holds the memory",
+            Self::Cap => "a limit was reached before the device was full",
+            Self::Weights => "the weights do not fit",
+            Self::KvCache => "the key-value cache does not fit",
+            Self::HostKilled => "the system killed the job for using too much host memory",
+            Self::SharedMemory => "shared memory (/dev/shm) is full",
+            Self::Undetermined => "undetermined",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Fix {
+    pub advice: String,
+    /// What to type, where the fix is a flag.
+    pub flags: Option<String>,
+    /// The probe that would prove it.
+    pub trial: Option<Trial>,
+    pub predicted_peak_bytes: Option<u64>,
+    /// `None` until it has run.
+    pub outcome: Option<Outcome>,
+    pub peak_bytes: Option<u64>,
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Trial {
+    pub batch: u64,
+    pub cap_bytes: u64,
+    pub input: Input,
+}

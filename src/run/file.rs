@@ -1,0 +1,164 @@
+//! A whole run, and its file.
+
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::*;
+
+pub const FORMAT: u64 = 1;
+pub const RUN_FILE: &str = "run.json";
+/// A run with the longest allocation report is about a fifth of this.
+const LIMIT_BYTES: u64 = 16 * size::MIB;
+
+/// Everything that a run learned. Every report is drawn from this alone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub format: u64,
+    pub batchfit_version: String,
+    pub started_at: String,
+    pub elapsed_seconds: f64,
+    pub command_line: Vec<String>,
+    /// The name of a check in `batchfit.toml`.
+    pub name: Option<String>,
+    pub workload: WorkloadInfo,
+    pub device: Device,
+    pub limit: Limit,
+    pub max_latency_seconds: Option<f64>,
+    pub probes: Vec<Probe>,
+    pub answer: Answer,
+    pub check: Option<Verdict>,
+    pub soak: Option<Soak>,
+    pub allocation_report: Option<AllocationReport>,
+    pub notices: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct WorkloadInfo {
+    pub name: String,
+    pub kind: WorkloadKind,
+    pub family: Option<String>,
+    pub generated_weights: bool,
+    /// Equal for two runs of one architecture, wherever its files lie.
+    pub fingerprint: Option<String>,
+    #[serde(flatten)]
+    pub input: Input,
+    /// The model cannot take another sequence length or image size.
+    pub fixed_size: bool,
+    #[serde(flatten)]
+    pub execution: Execution,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkloadKind {
+    #[default]
+    Candle,
+    Onnx,
+    Custom,
+    Command,
+}
+
+impl Run {
+    /// The probe that shows `batch` to fit.
+    pub fn pass_at(&self, batch: Option<u64>) -> Option<&Probe> {
+        self.probes.iter().rfind(|probe| Some(probe.batch) == batch && probe.passed())
+    }
+
+    /// The failure that bounds the answer.
+    pub fn first_failure(&self) -> Option<&Probe> {
+        self.probes.iter().filter(|probe| !probe.fits()).min_by_key(|probe| probe.batch)
+    }
+
+    /// What was seen of a wrapped command, from the probe that got furthest.
+    pub fn script(&self) -> Option<&Script> {
+        self.pass_at(self.answer.largest_batch).or(self.probes.first())?.script.as_ref()
+    }
+
+    pub fn probes_by_batch(&self) -> Vec<&Probe> {
+        let mut probes: Vec<_> = self.probes.iter().collect();
+        probes.sort_by_key(|probe| probe.batch);
+        probes
+    }
+
+    pub fn save(&self, dir: &Path) -> Result<()> {
+        write_json(&dir.join(RUN_FILE), self)
+    }
+
+    /// Reads a run file, or the one in a folder. A file may hold several runs.
+    pub fn open(path: &Path) -> Result<Vec<Self>> {
+        let path = if path.is_dir() { path.join(RUN_FILE) } else { path.to_owned() };
+        let text = text::read_file(&path, "a run file", LIMIT_BYTES)?;
+        Self::parse(&text).map_err(|why| bad_input!("{} {why}", path.display()))
+    }
+
+    pub fn parse(text: &str) -> Result<Vec<Self>, String> {
+        const FOREIGN: &str = "Give the run.json that `batchfit tune` or `batchfit check` wrote";
+        let mut document: serde_json::Value = serde_json::from_str(text).map_err(|error| match error.is_eof() {
+            true => "is empty or cut short. Copy it again, or repeat the run".to_owned(),
+            false => format!("is not JSON ({error}). {FOREIGN}"),
+        })?;
+        let runs = match document.get_mut("runs").and_then(|runs| runs.as_array_mut()) {
+            Some(runs) if !runs.is_empty() => std::mem::take(runs),
+            _ => vec![document],
+        };
+        let read = |run: serde_json::Value| match run.get("format").and_then(|format| format.as_u64()) {
+            Some(FORMAT) => serde_json::from_value(run).map_err(|error| format!("is damaged ({error}). {FOREIGN}")),
+            Some(newer) if newer > FORMAT => {
+                Err(format!("has format {newer}, and this batchfit reads format {FORMAT}. Upgrade batchfit to open it"))
+            }
+            _ => Err(format!("is not a batchfit run file. {FOREIGN}")),
+        };
+        runs.into_iter().map(read).collect()
+    }
+}
+
+pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
+    let json = serde_json::to_string_pretty(value).map_err(|error| Error::file("write", path)(error.into()))?;
+    write_atomically(path, (json + "\n").as_bytes())
+}
+
+/// Replaces `path` in one step, so that a kill or a full disk leaves the earlier version whole.
+pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
+    let write = || {
+        // A device or a pipe, such as /dev/stdout, must be written to and not replaced.
+        if path.symlink_metadata().is_ok_and(|meta| !meta.is_file()) {
+            return std::fs::write(path, contents);
+        }
+        let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let mut file = tempfile::Builder::new().prefix(".batchfit-").permissions(PermissionsExt::from_mode(0o666)).tempfile_in(dir)?;
+        file.as_file_mut().write_all(contents)?;
+        file.as_file().sync_data()?;
+        file.persist(path).map(drop).map_err(|error| error.error)
+    };
+    write().map_err(Error::file("write", path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_survives_its_file() {
+        let dir = tempfile::tempdir().unwrap();
+        let run = samples::tuning();
+        run.save(dir.path()).unwrap();
+        assert_eq!(Run::open(dir.path()).unwrap(), [run]);
+    }
+
+    #[test]
+    fn unreadable_files_say_why() {
+        let whole = serde_json::to_string(&samples::tuning()).unwrap();
+        for (text, words) in [
+            (&whole[..whole.len() / 2], "cut short"),
+            ("{\"name\": \"other tool\"}", "not a batchfit run file"),
+            ("{\"format\": 2}", "Upgrade batchfit"),
+            ("{\"format\": 1}", "damaged"),
+            ("<html>", "not JSON"),
+        ] {
+            assert!(Run::parse(text).unwrap_err().contains(words), "{words}");
+        }
+    }
+}

@@ -1,0 +1,152 @@
+//! A job's checked settings.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Larger batches are refused; sizes computed from this one cannot overflow.
+pub const LARGEST_BATCH: u64 = 1 << 31;
+
+/// Everything needed for one run: one workload, one input size, one device.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The name of a check in `batchfit.toml`.
+    pub name: Option<String>,
+    pub subject: Subject,
+    pub input: Input,
+    pub device: DeviceChoice,
+    pub memory_bytes: Option<u64>,
+    pub fraction: f64,
+    pub execution: Execution,
+    pub timeout: Option<Duration>,
+    pub max_latency: Option<Duration>,
+    pub try_fixes: bool,
+    pub task: Task,
+}
+
+/// The workload, as the user named it.
+#[derive(Clone, Debug)]
+pub enum Subject {
+    Model { name: String, revision: Option<String>, generated_weights: bool, onnx: OnnxOptions },
+    /// The Rust type that this program was built around.
+    Custom { name: String },
+    Command(Command),
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct OnnxOptions {
+    pub library: Option<PathBuf>,
+    pub dims: BTreeMap<String, u64>,
+    /// Shapes by input name; `None` stands for the batch.
+    pub shapes: BTreeMap<String, Vec<Option<u64>>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Command {
+    pub words: Vec<String>,
+    pub hook: bool,
+    /// `None` runs the script to its end.
+    pub steps: Option<u64>,
+    pub allow_writes: bool,
+}
+
+/// The precision and size of one sample. `None` is "the model's own" or "does not apply".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Input {
+    pub dtype: Option<Precision>,
+    pub seq_len: Option<u64>,
+    pub image_size: Option<u64>,
+    pub new_tokens: Option<u64>,
+}
+
+impl Input {
+    /// `f32, 128 tokens`.
+    pub fn describe(&self) -> String {
+        let parts = [
+            self.dtype.map(|dtype| super::text::name_of(&dtype)),
+            self.seq_len.map(|tokens| format!("{tokens} tokens")),
+            self.image_size.map(|side| format!("{side} px")),
+            self.new_tokens.map(|tokens| format!("{tokens} new tokens")),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join(", ")
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Precision {
+    #[default]
+    F32,
+    F16,
+    Bf16,
+}
+
+/// How a worker runs the model.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Execution {
+    pub threads: Option<usize>,
+    pub allocator: GpuAllocator,
+    /// Input batches kept queued on the device.
+    pub prefetch: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum GpuAllocator {
+    /// Take memory as it is needed
+    #[default]
+    Grow,
+    /// Take the whole cap at the start
+    Reserve,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DeviceChoice {
+    Auto,
+    Cpu,
+    /// Counted as CUDA counts, after `CUDA_VISIBLE_DEVICES`.
+    Ordinal(usize),
+    Uuid(String),
+    All,
+}
+
+#[derive(Clone, Debug)]
+pub enum Task {
+    Tune(Tuning),
+    Check(Checking),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Tuning {
+    pub strategy: Strategy,
+    /// When not empty, these are tried in place of a search.
+    pub batches: Vec<u64>,
+    pub max_batch: Option<u64>,
+    pub time_budget: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Strategy {
+    /// Ramp, then aim at the boundary that the peaks predict
+    #[default]
+    Guided,
+    /// Double until a failure, then bisect
+    Bisect,
+}
+
+#[derive(Clone, Debug)]
+pub struct Checking {
+    pub batch: u64,
+    pub min_throughput: Option<f64>,
+    pub baseline: Option<Baseline>,
+    pub soak: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Baseline {
+    pub path: PathBuf,
+    pub tolerance: f64,
+    pub speed: bool,
+}

@@ -1,0 +1,22 @@
+//! Ctrl-C and its kin, noted so that a run can end tidily.
+
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+static RECEIVED: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+
+/// From now on these signals are noted instead of ending the process.
+pub fn catch() -> io::Result<()> {
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_usize(signal, RECEIVED.clone(), signal as usize)?;
+    }
+    Ok(())
+}
+
+/// The number of the signal that has arrived, if any.
+pub fn received() -> Option<u8> {
+    u8::try_from(RECEIVED.load(Ordering::Relaxed)).ok().filter(|signal| *signal != 0)
+}

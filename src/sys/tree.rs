@@ -1,0 +1,120 @@
+//! The host memory of a tree of processes, sampled from outside.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::process::{self, Resident};
+
+/// PSS is dear to read, so reading it may take this share of the time at most.
+const PSS_DUTY: u32 = 8;
+
+#[derive(Clone, Copy, Default)]
+struct Member {
+    started: Option<u64>,
+    high_water_bytes: u64,
+    /// The most that it held in any sample that went into a sum.
+    sampled_peak_bytes: u64,
+}
+
+pub struct Tree {
+    keeper: u32,
+    members: BTreeMap<u32, Member>,
+    alive: Vec<u32>,
+    most_at_once: usize,
+    now_bytes: u64,
+    highest_sum_bytes: u64,
+    next_sum: Instant,
+}
+
+impl Tree {
+    pub fn below(keeper: u32) -> Self {
+        Self { keeper, members: BTreeMap::new(), alive: Vec::new(), most_at_once: 0, now_bytes: 0, highest_sum_bytes: 0, next_sum: Instant::now() }
+    }
+
+    pub fn sample(&mut self) {
+        let found = process::descendants(self.keeper).into_iter().filter_map(|pid| Some((pid, process::resident(pid)?)));
+        let found: Vec<(u32, Resident)> = found.collect();
+        self.alive = found.iter().map(|(pid, _)| *pid).collect();
+        self.most_at_once = self.most_at_once.max(found.len());
+        let sum = match found[..] {
+            [] => None,
+            [(_, only)] => Some(only.now_bytes),
+            _ => self.shared_sum(),
+        };
+        for (pid, resident) in found {
+            let member = self.members.entry(pid).or_insert_with(|| Member { started: process::start_time(pid), ..Member::default() });
+            member.high_water_bytes = member.high_water_bytes.max(resident.peak_bytes);
+            if sum.is_some() {
+                member.sampled_peak_bytes = member.sampled_peak_bytes.max(resident.now_bytes);
+            }
+        }
+        self.now_bytes = sum.unwrap_or(self.now_bytes);
+        self.highest_sum_bytes = self.highest_sum_bytes.max(self.now_bytes);
+    }
+
+    /// The sum of PSS, if it is time for one and no process came or went meanwhile: a fork or an
+    /// exit changes everyone's share, and pages would be counted twice.
+    fn shared_sum(&mut self) -> Option<u64> {
+        let start = Instant::now();
+        if start < self.next_sum {
+            return None;
+        }
+        let read = |pid: &u32| process::proportional_bytes(*pid).or_else(|| Some(process::resident(*pid)?.now_bytes));
+        let sum = self.alive.iter().map(read).sum::<Option<u64>>();
+        let after: Vec<_> = process::descendants(self.keeper).into_iter().filter(|pid| process::resident(*pid).is_some()).collect();
+        self.next_sum = Instant::now() + (start.elapsed() * PSS_DUTY).min(Duration::from_secs(1));
+        // A child between vfork and exec shows its parent's memory as its own.
+        let settled = self.alive.iter().all(|pid| self.members.contains_key(pid));
+        sum.filter(|_| settled && after == self.alive)
+    }
+
+    /// Takes in the largest high-water mark that `wait` reported, which catches a last-moment spike.
+    pub fn note_largest(&mut self, resident_bytes: u64) {
+        if self.members.is_empty() {
+            self.members.insert(0, Member::default());
+        }
+        if let Some(largest) = self.members.values_mut().max_by_key(|member| member.high_water_bytes) {
+            largest.high_water_bytes = largest.high_water_bytes.max(resident_bytes);
+        }
+    }
+
+    /// The highest sampled sum, plus the largest spike that one process had between samples.
+    pub fn peak_bytes(&self) -> u64 {
+        let spike = self.members.values().map(|member| member.high_water_bytes.saturating_sub(member.sampled_peak_bytes)).max();
+        (self.highest_sum_bytes + spike.unwrap_or(0)).max(self.largest_bytes())
+    }
+
+    /// What the tree has certainly held. Unlike the peak, it never counts a newcomer's shared pages twice.
+    pub fn certain_bytes(&self) -> u64 {
+        self.highest_sum_bytes.max(self.largest_bytes())
+    }
+
+    fn largest_bytes(&self) -> u64 {
+        self.members.values().map(|member| member.high_water_bytes).max().unwrap_or(0)
+    }
+
+    pub fn now_bytes(&self) -> u64 {
+        self.now_bytes
+    }
+
+    pub fn most_at_once(&self) -> usize {
+        self.most_at_once
+    }
+
+    pub fn alive(&self) -> &[u32] {
+        &self.alive
+    }
+
+    pub fn peak_of(&self, pid: u32) -> Option<u64> {
+        self.members.get(&pid).map(|member| member.high_water_bytes)
+    }
+
+    /// Ends every process that was seen, for when the keeper itself was killed.
+    pub fn end_all(&self) {
+        for (pid, member) in &self.members {
+            if member.started.is_some() && process::start_time(*pid) == member.started {
+                process::descendants(*pid).into_iter().chain([*pid]).for_each(process::end);
+            }
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! Qwen2 and Qwen2.5.
+
+use candle_transformers::models::qwen2::{Config, ModelForCausalLM};
+use serde_json::json;
+
+use super::*;
+
+pub const FAMILY: Family = Family {
+    title: "Qwen2",
+    types: &["qwen2"],
+    pass: "the prompt, then --new-tokens",
+    takes: |config| Ok(Takes::Prompt { most: Some(read(config)?.max_position_embeddings) }),
+    load,
+};
+
+fn read(config: &Value) -> Result<Config> {
+    // candle always applies the window, so "none" has to be the whole context.
+    let defaults = json!({
+        "sliding_window": config["max_position_embeddings"], "use_sliding_window": false, "max_window_layers": 28,
+        "tie_word_embeddings": false, "rope_theta": 10_000.0, "rms_norm_eps": 1e-6, "hidden_act": "silu",
+    });
+    parse(config, defaults)
+}
+
+fn load(mut source: Source) -> Result<Box<dyn Loaded>> {
+    let config = read(source.config)?;
+    let model = ModelForCausalLM::new(&config, source.weights("model."))?;
+    runner::decoder(source.setup, config.vocab_size, model, ModelForCausalLM::forward, ModelForCausalLM::clear_kv_cache)
+}

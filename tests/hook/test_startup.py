@@ -1,0 +1,38 @@
+"""The hook in a script that uses no framework."""
+
+from harness import HOOK, HookTest
+
+
+class Startup(HookTest):
+    def test_a_plain_script_imports_no_framework_and_leaves_no_report(self) -> None:
+        probe = self.script("""
+            import sys
+            print({"torch", "tensorflow", "keras", "jax", "numpy"} & set(sys.modules))
+        """)
+        self.assertEqual((probe.stdout, probe.stderr, probe.reports), ("set()\n", "", []))
+
+    def test_an_existing_sitecustomize_runs_once(self) -> None:
+        (self.work / "sitecustomize.py").write_text("NAME = 'theirs'\nprint('ran')\n")
+        self.python_path += [HOOK, self.work]
+        probe = self.script("import sitecustomize; print(sitecustomize.NAME)")
+        self.assertEqual(probe.stdout, "ran\ntheirs\n")
+
+    def test_broken_settings_do_not_break_the_script(self) -> None:
+        self.environment["BATCHFIT_HOOK"] = "{"
+        probe = self.script("print('done')")
+        self.assertEqual(probe.stdout, "done\n")
+        self.assertIn("did not start", probe.stderr)
+
+    def test_an_unfamiliar_framework_version_does_not_break_the_script(self) -> None:
+        (self.run_folder / "torch.py").write_text("")
+        self.environment["BATCHFIT_HOOK_DEBUG"] = ""
+        probe = self.script("import torch; print(type(torch.__loader__).__name__)")
+        self.assertEqual((probe.stdout, probe.stderr), ("SourceFileLoader\n", ""))
+
+    def test_an_uncaught_memory_error_is_reported_under_another_excepthook(self) -> None:
+        script = "import sys; sys.excepthook = print; bytearray(1 << 60)"
+        self.assertIn("MemoryError", self.script(script, status=1).report["out_of_memory"])
+
+    def test_other_errors_are_not_out_of_memory(self) -> None:
+        probe = self.script("raise ValueError('out of memory slots')", status=1)
+        self.assertEqual(probe.reports, [])
