@@ -70,6 +70,12 @@ class Guard(HookTest):
         script = "for name in ('out/old.bin', '__pycache__/a.pyc', '../elsewhere'): open(name, 'w')"
         self.script(script, guard=self.guard(self.work / "out"))
 
+    def test_a_lock_file_may_be_reopened_only_if_it_is_empty(self) -> None:
+        (self.work / "cache.lock").touch()
+        (self.work / "uv.lock").write_text("pins")
+        self.script("open('cache.lock', 'w')", guard=self.guard())
+        self.script("open('uv.lock', 'w')", status=1, guard=self.guard())
+
     def test_nothing_is_refused_without_a_guard(self) -> None:
         self.script("open('out/old.bin', 'w')")
         self.assertEqual(self.old.read_bytes(), b"")
@@ -78,19 +84,61 @@ class Guard(HookTest):
     def test_native_savers_are_refused(self) -> None:
         script = """
             import h5py, safetensors.torch, torch
-            weights = {"w": torch.ones(2)}
+            weights, model = {"w": torch.ones(2)}, torch.nn.Linear(2, 2)
+            program = torch.export.export(model, (weights["w"],))
             saves = [
                 lambda: torch.save(weights, "new.pt"),
                 lambda: torch.save(weights, pathlib.Path("out/old.bin")),
                 lambda: safetensors.torch.save_file(weights, "out/old.bin"),
                 lambda: h5py.File("out/old.bin", mode="w"),
+                lambda: torch.jit._script.script(model).save("out/old.bin"),
+                lambda: torch.export.save(program, "out/old.bin"),
             ]
         """
         self.environment["PYTHONUNBUFFERED"] = "1"
         probe = self.script(PRELUDE, script, EACH_IN_A_CHILD, guard=self.guard())
-        self.assertEqual(probe.stdout.split(), ["0", "1", "1", "1"])
-        self.assertEqual(probe.stderr.count("refused to overwrite"), 3)
+        self.assertEqual(probe.stdout.split(), ["0"] + ["1"] * 5)
+        self.assertEqual(probe.stderr.count("refused to overwrite"), 5)
         self.assertEqual(self.old.read_bytes(), b"precious")
+
+    @needs("tensorflow")
+    def test_tensorflow_checkpoints_and_file_calls_are_refused(self) -> None:
+        (self.work / "saved/variables").mkdir(parents=True)
+        names = ["c.index", "c-1.index", "c-7.index", "saved/variables/variables.index"]
+        for name in names:
+            (self.work / name).write_bytes(b"precious")
+        script = """
+            import tensorflow as tf
+            v1, gfile = tf.compat.v1, tf.io.gfile
+            def checkpoint():
+                return tf.train.Checkpoint(weight=tf.Variable(1.0))
+            def save_session(prefix, numbered):
+                with tf.Graph().as_default(), v1.Session() as session:
+                    step = tf.Variable(7)
+                    session.run(step.initializer)
+                    v1.train.Saver().save(session, prefix, step if numbered else None)
+            saves = [
+                lambda: (checkpoint().save("new"), save_session("new", True)),
+                lambda: checkpoint().write("c"),
+                lambda: checkpoint().save("c"),
+                lambda: tf.saved_model.save(checkpoint(), "saved"),
+                lambda: save_session("c", False),
+                lambda: save_session("c", True),
+                lambda: tf.io.write_file("out/old.bin", "x"),
+                lambda: tf.io.TFRecordWriter("out/old.bin"),
+                lambda: gfile.GFile("out/old.bin", "w").write("x"),
+                lambda: gfile.copy(__file__, "out/old.bin", overwrite=True),
+                lambda: gfile.rename("new-1.index", "out/old.bin", overwrite=True),
+                lambda: gfile.remove("out/old.bin"),
+                lambda: v1.gfile.DeleteRecursively("out"),
+            ]
+        """
+        self.environment["PYTHONUNBUFFERED"] = "1"
+        probe = self.script(PRELUDE, script, EACH_IN_A_CHILD, guard=self.guard())
+        self.assertEqual(probe.stdout.split(), ["0"] + ["1"] * 12, probe.stderr)
+        self.assertEqual(probe.stderr.count("batchfit: refused to"), 12, probe.stderr)
+        contents = {(self.work / name).read_bytes() for name in [*names, "out/old.bin"]}
+        self.assertEqual(contents, {b"precious"})
 
     @needs("keras", "tensorflow")
     def test_keras_saves_are_refused(self) -> None:

@@ -49,7 +49,7 @@ class Guard:
         if flags & _WRITING and not (flags & os.O_EXCL and os.path.lexists(path)):
             self.writes(path)
 
-    def on_rename(self, source: Any, target: Any, source_fd: int, target_fd: int) -> None:
+    def on_rename(self, source: Any, target: Any, source_fd: int = -1, target_fd: int = -1) -> None:
         self.unlinks("move", source, source_fd)
         self.unlinks("overwrite", target, target_fd)
 
@@ -65,7 +65,7 @@ class Guard:
             return
         if not os.path.lexists(real):
             self._ages.note_created(real)
-        elif (os.path.isfile(real) or os.path.islink(real)) and self._ages.predates_run(real):
+        elif _holds_something(real) and self._ages.predates_run(real):
             self._refuse(verb, os.path.normpath(named))
 
     def _refuse(self, verb: str, path: str) -> NoReturn:
@@ -77,6 +77,13 @@ class Guard:
         )
         shielded(os.write, 2, os.fsencode(line))
         self._session.exit(1)
+
+
+def _holds_something(path: str) -> bool:
+    """False for a device, a pipe, and the empty lock files that caches reopen to read."""
+    if os.path.islink(path):
+        return True
+    return os.path.isfile(path) and not (path.endswith(".lock") and os.path.getsize(path) == 0)
 
 
 def _within(path: str, folder: str) -> bool:

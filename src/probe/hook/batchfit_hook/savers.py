@@ -9,21 +9,35 @@ from .guard import Guard
 from .imports import when_imported
 from .patching import Args, Enter, Kwargs, argument, around
 
+_GFILE = "tensorflow.python.lib.io.file_io"
+
 # Module, class or None, function, and the position and name of its path. Each module is the one
 # that others copy the function from, so they copy the wrapper.
 _WRITERS = [
     ("torch.serialization", None, "save", 1, "f"),
     ("torch.jit._serialization", None, "save", 1, "f"),
     ("torch.jit._script", "RecursiveScriptModule", "save", 1, "f"),
+    ("torch.export", None, "save", 1, "f"),
     ("safetensors", None, "serialize_file", 1, "filename"),
+    (_GFILE, None, "copy_v2", 1, "dst"),
+    ("tensorflow.python.ops.gen_io_ops", None, "write_file", 0, "filename"),
+    ("tensorflow.python.lib.io.tf_record", "TFRecordWriter", "__init__", 1, "path"),
 ]
 # Module, class, and the modes in which its constructor leaves an existing file alone.
 _OPENERS = [
     ("h5py", "File", (None, "r", "x", "w-")),
-    ("tensorflow.python.lib.io.file_io", "FileIO", ("r", "rb")),
+    (_GFILE, "FileIO", ("r", "rb")),
 ]
 # A Keras path may be a file, the prefix of a TensorFlow checkpoint or a SavedModel's folder.
 _KERAS_SUFFIXES = ("", ".index", "/saved_model.pb")
+
+
+def _index_file(prefix: Any, step: Any, digits: int = 1) -> str | None:
+    """The one file that every TensorFlow checkpoint has. None for a prefix held in a tensor."""
+    if not isinstance(prefix, (str, bytes, os.PathLike)):
+        return None
+    number = "" if step is None else f"-{int(step):0{digits}d}"
+    return f"{os.fsdecode(prefix)}{number}.index"
 
 
 def install(guard: Guard) -> None:
@@ -49,6 +63,28 @@ def install(guard: Guard) -> None:
             for suffix in _KERAS_SUFFIXES:
                 guard.writes(os.fsdecode(path) + suffix)
 
+    def checkpoint_saves(args: Args, kwargs: Kwargs) -> None:
+        prefix = argument(args, kwargs, 1, "file_prefix")
+        guard.writes(_index_file(prefix, argument(args, kwargs, 2, "checkpoint_number")))
+
+    def session_saves(args: Args, kwargs: Kwargs) -> None:
+        session, step = argument(args, kwargs, 1, "sess"), argument(args, kwargs, 3, "global_step")
+        if session is not None and hasattr(step, "graph"):
+            step = session.run(step)
+        digits = 8 if args[0]._pad_step_number else 1
+        guard.writes(_index_file(argument(args, kwargs, 2, "save_path"), step, digits))
+
+    def deletes(args: Args, kwargs: Kwargs) -> None:
+        guard.unlinks("delete", argument(args, kwargs, 0, "path"))
+
+    def renames(args: Args, kwargs: Kwargs) -> None:
+        guard.on_rename(argument(args, kwargs, 0, "src"), argument(args, kwargs, 1, "dst"))
+
+    watch("tensorflow.python.checkpoint.checkpoint", "TrackableSaver", "save", checkpoint_saves)
+    watch("tensorflow.python.training.saver", "Saver", "save", session_saves)
+    watch(_GFILE, None, "delete_file_v2", deletes)
+    watch(_GFILE, None, "delete_recursively_v2", deletes)
+    watch(_GFILE, None, "rename_v2", renames)
     for module_name, owner, function, position, name in _WRITERS:
         watch(module_name, owner, function, writer(position, name))
     for module_name, owner, harmless_modes in _OPENERS:
