@@ -8,7 +8,8 @@ TRAIN = EXAMPLES / "torch_train.py"
 @needs("torch")
 class Trace(HookTest):
     def test_the_peak_of_training_names_modules_and_kinds(self) -> None:
-        trace = self.python(TRAIN, "--batch-size", 6, mode="trace").report["trace"]
+        report = self.python(TRAIN, "--batch-size", 6, mode="trace").report
+        trace = report["trace"]
         self.assertFalse(trace["refused"])
         rows = {(row["kind"], row["layer"], tuple(row["shape"])) for row in trace["live"]}
         expected = {
@@ -24,6 +25,7 @@ class Trace(HookTest):
         self.assertIn(trace["request"]["layer"], ("head", "norm", "act"))
         highest = max(point["bytes"] for point in trace["timeline"])
         self.assertAlmostEqual(highest, trace["live_bytes"] + 6 * MIB, delta=MIB / 10)
+        self.assertEqual(report["host_tensor_peak_bytes"], highest)
 
     def test_it_stops_before_the_op_that_would_not_fit(self) -> None:
         script = """

@@ -51,6 +51,9 @@ class Timeline:
             self.points.append(point)
         self._count += 1
 
+    def highest_bytes(self) -> int | None:
+        return max((point["bytes"] for point in self.points), default=None)
+
 
 def _higher(one: dict[str, Any], other: dict[str, Any]) -> dict[str, Any]:
     return other if other["bytes"] > one["bytes"] else one

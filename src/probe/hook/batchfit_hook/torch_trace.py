@@ -65,7 +65,10 @@ class _Tracer:
         if os.getpid() == self._pid and self._census.peak_bytes:
             shielded(self.labels.refresh)
             self._session.uses("pytorch")
-            self._session.report.fields["trace"] = self._census.trace()
+            fields = self._session.report.fields
+            fields["trace"] = self._census.trace()
+            if self._session.settings.device == "cpu":
+                fields["host_tensor_peak_bytes"] = self._census.timeline.highest_bytes()
 
     def _before(self, function: Any, args: Any, kwargs: Any) -> _Op | None:
         if os.getpid() != self._pid:
