@@ -14,6 +14,7 @@ sys.path.insert(0, str(HOOK))
 from batchfit_hook.census import Timeline
 from batchfit_hook.iterations import Iterations
 from batchfit_hook.shapes import batch_in, lengths_differ
+from batchfit_hook.step_log import StepLog
 
 
 class Stopped(Exception):
@@ -97,10 +98,23 @@ class Grouping(unittest.TestCase):
 
 
 class Shapes(unittest.TestCase):
-    def test_the_batch_may_be_any_dimension(self) -> None:
+    def test_the_batch_may_come_after_the_sequence(self) -> None:
         self.assertEqual(batch_in([[50, 6, 4]], 6), 6)
+        self.assertEqual(batch_in([[5, 6, 4]], 6, sequence_first=True), 6)
         self.assertEqual(batch_in([[5, 4]], 6), 5)
         self.assertIsNone(batch_in([], 6))
+
+    def test_a_width_that_equals_the_asked_batch_is_not_credited(self) -> None:
+        self.assertEqual(batch_in([[100, 128]], 128), 100)
+        self.assertEqual(batch_in([[32, 3, 64, 64]], 64), 32)
+
+    def test_a_short_last_batch_is_not_timed_as_a_whole_one(self) -> None:
+        log = StepLog(6)
+        for started, ended, batch in ((0, 3, 6), (4, 5, 2), (7, 10, 6)):
+            log.add(started, ended, [[batch, 4]])
+        fields = log.fields([])
+        self.assertEqual((fields["step_seconds"], fields["wait_seconds"]), ([3, 3], [2]))
+        self.assertEqual(fields["steps"], 3)
 
     def test_a_short_last_batch_is_not_a_varying_length(self) -> None:
         self.assertFalse(lengths_differ([[6, 10]], [[2, 10]], 6))

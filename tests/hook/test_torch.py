@@ -94,6 +94,58 @@ class Steps(HookTest):
         self.assertEqual((traced.stdout, traced.stderr), ("", ""))
         self.assertIn("_orig_mod.0", [row["layer"] for row in traced.report["trace"]["live"]])
 
+    def test_a_recurrent_model_takes_its_batch_second(self) -> None:
+        script = """
+            model = nn.LSTM(4, 4)
+            while True:
+                model(torch.ones(3, BATCH, 4))
+        """
+        self.assert_fields(self.script(PRELUDE, script).report, steps=2, seen_batch=BATCH)
+
+    def test_models_can_still_be_scripted_exported_and_copied(self) -> None:
+        script = """
+            import copy, pickle
+            @torch.jit._script.script
+            def force(x: torch.Tensor):
+                return torch.autograd.grad([(x * x).sum()], [x])[0]
+            print(force(torch.ones(1, requires_grad=True)).item())
+            model = nn.Sequential(nn.Linear(4, 4), nn.ReLU())
+            optimizer = torch.optim.Adam(model.parameters())
+            pickle.loads(pickle.dumps(copy.deepcopy((model, optimizer))))
+            torch.export.export(model, (torch.ones(9, 4),))
+            torch.jit._script.script(model)(torch.ones(BATCH, 4))
+        """
+        probe = self.script(PRELUDE, script, guard=self.guard())
+        self.assertEqual(probe.stdout, "2.0\natexit\n")
+        self.assert_fields(probe.report, steps=1, seen_batch=BATCH)
+
+    def test_stopping_runs_no_signal_handler_in_a_child(self) -> None:
+        script = """
+            import multiprocessing, signal
+            signal.signal(signal.SIGTERM, lambda *_: print("saved", flush=True))
+            started = multiprocessing.Event()
+            def produce():
+                started.set()
+                time.sleep(10)
+            multiprocessing.get_context("fork").Process(target=produce).start()
+            started.wait()
+            model = nn.Linear(4, 1)
+            while True:
+                model(torch.ones(BATCH, 4))
+        """
+        self.assertEqual(self.script(PRELUDE, script).stdout, "")
+
+    def test_a_pools_worker_is_left_to_finish(self) -> None:
+        script = """
+            import multiprocessing
+            model = nn.Linear(4, 1)
+            def rows(_):
+                return len(model(torch.ones(BATCH, 4)))
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                print(sum(pool.map(rows, range(5))))
+        """
+        self.assertEqual(self.script(PRELUDE, script).stdout, "30\natexit\n")
+
     def test_an_uncaught_allocation_failure_is_reported(self) -> None:
         probe = self.script(PRELUDE, "torch.empty(1 << 60, dtype=torch.uint8)", status=1)
         self.assertIn("DefaultCPUAllocator", probe.report["out_of_memory"])

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from typing import Any, Callable
 
-from .shapes import Shapes, batch_in
+from .shapes import Shapes
 from .step_log import StepLog
 
 # A model called this often in one step is the loop itself, not a decoder or a cell inside it.
@@ -154,7 +154,7 @@ class Iterations:
         if step.has_backward:
             return False
         brings_batch = bool(shapes) and shapes[0][0] == self._batch
-        if brings_batch and batch_in(step.shapes, self._batch) != self._batch:
+        if brings_batch and self.log.batch_in(step.shapes) != self._batch:
             return True
         return step.calls[model] >= _MAX_CALLS_IN_STEP and not step.awaits_backward
 
@@ -162,7 +162,7 @@ class Iterations:
         if step.has_backward and not self._trains:
             return True
         smaller_so_far = self.log.batch is not None and self.log.batch < self._batch
-        return smaller_so_far and batch_in(step.shapes, self._batch) == self._batch
+        return smaller_so_far and self.log.batch_in(step.shapes) == self._batch
 
     def _enough(self) -> bool:
         if self._limit is None:

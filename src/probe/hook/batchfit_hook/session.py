@@ -17,6 +17,7 @@ from .settings import Settings
 
 # The first steps are reported one by one, since a process near the cap is killed during them.
 _EARLY_STEPS = 8
+_POOLS = ("multiprocessing.pool", "concurrent.futures.process", "loky.process_executor")
 
 
 class Session:
@@ -86,10 +87,13 @@ class Session:
         self.exit(0)
 
     def exit(self, status: int) -> NoReturn:
-        for stream in (sys.stdout, sys.stderr):
-            shielded(lambda stream: stream.flush(), stream)
-        shielded(_end_children)
-        os._exit(status)
+        try:
+            for stream in (sys.stdout, sys.stderr):
+                shielded(lambda stream: stream.flush(), stream)
+            _end_children()
+        finally:
+            # Also when a signal handler raises, as a loader's does on seeing its workers die.
+            os._exit(status)
 
     def _on_step(self, enough: bool) -> None:
         if enough and not _is_pool_worker():
@@ -125,12 +129,14 @@ def _is_pool_worker() -> bool:
     """A pool would replace a worker that left, or report it as a crash."""
     module = sys.modules.get("multiprocessing.process")
     target = module and getattr(module.current_process(), "_target", None)
-    pools = ("multiprocessing.pool", "concurrent.futures.process")
-    return getattr(target, "__module__", None) in pools
+    return str(getattr(target, "__module__", "")).endswith(_POOLS)
 
 
 def _end_children() -> None:
-    """Loader workers would otherwise linger, and complain that their parent has gone."""
+    """Loader workers would otherwise linger, and complain that their parent has gone.
+
+    They are killed outright, because a forked child inherits any handler that saves on SIGTERM.
+    """
     module = sys.modules.get("multiprocessing.process")
     for child in module.active_children() if module else []:
-        child.terminate()
+        child.kill()

@@ -42,11 +42,17 @@ def shapes_in(value: Any) -> Shapes:
     return shapes
 
 
-def batch_in(shapes: Shapes, asked: int) -> int | None:
-    """The asked batch if any dimension has that size, else the first input's leading one."""
-    if any(asked in shape for shape in shapes):
-        return asked
-    return shapes[0][0] if shapes else None
+def batch_in(shapes: Shapes, asked: int, sequence_first: bool = False) -> int | None:
+    """The asked batch if an input brings it, else the first input's leading dimension.
+
+    A length or a width can equal the asked batch by chance. So the second dimension raises the
+    figure only for a model that is known to put the sequence first.
+    """
+    if not shapes:
+        return None
+    leading = shapes[0][0]
+    axes = 2 if sequence_first or leading > asked else 1
+    return asked if any(asked in shape[:axes] for shape in shapes) else leading
 
 
 def lengths_differ(first: Shapes, later: Shapes, batch: int | None) -> bool:

@@ -14,7 +14,11 @@ class StepLog:
     def __init__(self, asked_batch: int) -> None:
         self._asked_batch = asked_batch
         self.seen: set[str] = set()
+        self.sequence_first = False
         self.restart()
+
+    def batch_in(self, shapes: Shapes) -> int | None:
+        return batch_in(shapes, self._asked_batch, self.sequence_first)
 
     def restart(self) -> None:
         """Drop the steps so far: they turned out to be the script's set-up."""
@@ -28,16 +32,18 @@ class StepLog:
 
     def add(self, started: float, ended: float, shapes: Shapes) -> None:
         self.count += 1
-        if self.count <= _MAX_TIMED_STEPS:
+        batch = self.batch_in(shapes)
+        # Each time is credited with a whole batch, so an epoch's short last one is left out.
+        is_short = batch is not None and batch < self._asked_batch == self.batch
+        if self.count <= _MAX_TIMED_STEPS and not is_short:
             self._step_seconds.append(ended - started)
             if self.count > 1 and self.idle_since is not None:
                 self._wait_seconds.append(max(0.0, started - self.idle_since))
         self.idle_since = ended
-        batch = batch_in(shapes, self._asked_batch)
         if batch is not None:
             self.batch = max(batch, self.batch or 0)
             self._first_shapes = self._first_shapes or shapes
-            first_batch = batch_in(self._first_shapes, self._asked_batch)
+            first_batch = self.batch_in(self._first_shapes)
             self._lengths_vary |= lengths_differ(self._first_shapes, shapes, first_batch)
 
     def fields(self, unfinished: Shapes) -> dict[str, Any]:
@@ -47,7 +53,7 @@ class StepLog:
             "step_seconds": self._step_seconds,
             "wait_seconds": self._wait_seconds,
             "seen": [phase for phase in PHASES if phase in self.seen],
-            "seen_batch": self.batch if self.count else batch_in(unfinished, self._asked_batch),
+            "seen_batch": self.batch if self.count else self.batch_in(unfinished),
             "input_shapes": self._first_shapes if self.count else unfinished,
             "lengths_vary": self._lengths_vary,
         }

@@ -37,6 +37,9 @@ class _Steps:
             "transformers.generation.utils",
             lambda module: around(module.GenerationMixin, "generate", self._on_module, gate),
         )
+        # TorchScript knows these two by identity, and cannot compile a wrapper.
+        for name in ("backward", "grad"):
+            torch.jit._builtins._register_builtin(getattr(torch.autograd, name), f"aten::{name}")
 
     def _on_module(self, args: Args, kwargs: Kwargs) -> Leave | None:
         session = self._session
@@ -52,6 +55,7 @@ class _Steps:
         )
         if session.warming_up:
             self._count_weights(module)
+            iterations.log.sequence_first |= _puts_sequence_first(module)
             session.synchronize()
         iterations.forward_begins(id(module), shapes_in(inputs), may_train)
         if not iterations.log.seen:
@@ -142,6 +146,10 @@ class _Steps:
                 iterations.abandon()
 
         return leave
+
+
+def _puts_sequence_first(model: Any) -> bool:
+    return any(vars(module).get("batch_first") is False for module in model.modules())
 
 
 def install(session: Session) -> None:
