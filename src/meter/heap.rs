@@ -14,6 +14,8 @@ const LARGE_BYTES: usize = 128 << 10;
 
 static LIVE: AtomicU64 = AtomicU64::new(0);
 static PEAK: AtomicU64 = AtomicU64::new(0);
+/// Allocated but never written, and left out of the two counts above.
+static ABSENT: AtomicU64 = AtomicU64::new(0);
 static CAP: OnceLock<Cap> = OnceLock::new();
 
 struct Cap {
@@ -48,14 +50,22 @@ pub fn resident_bytes() -> Option<u64> {
     Some(process::resident(std::process::id())?.now_bytes)
 }
 
+/// Stops counting what was allocated, since resident memory stood at `resident_before`, without
+/// becoming resident. It must never be freed. Readings include it as if it were resident.
+pub fn discount_absent(resident_before: u64) {
+    let absent = live_bytes().saturating_sub(resident_bytes().unwrap_or(0).saturating_sub(resident_before));
+    ABSENT.store(absent, Relaxed);
+    PEAK.store(LIVE.fetch_sub(absent, Relaxed) - absent, Relaxed);
+}
+
 /// Resident memory, or `live_bytes` where blocks have yet to be filled. It does not allocate.
 pub(super) fn footprint(live_bytes: u64) -> u64 {
     CAP.get().and_then(|cap| cap.memory.resident_bytes()).unwrap_or(0).max(live_bytes)
 }
 
 pub fn reading() -> Reading {
-    let peak_bytes = process::resident(std::process::id()).map(|resident| resident.peak_bytes);
-    Reading { peak_bytes, tensor_peak_bytes: Some(PEAK.load(Relaxed)), reserved_peak_bytes: None }
+    let peak_bytes = process::resident(std::process::id()).map(|resident| resident.peak_bytes + ABSENT.load(Relaxed));
+    Reading { peak_bytes, tensor_peak_bytes: Some(PEAK.load(Relaxed) + ABSENT.load(Relaxed)), reserved_peak_bytes: None }
 }
 
 /// Counts `growth` more bytes, which `allocate` adds to make a block of `bytes`.

@@ -19,6 +19,8 @@ pub struct AllocationReport {
     pub shortfall_bytes: u64,
     /// What the whole pass would need.
     pub predicted_peak_bytes: Option<u64>,
+    /// All the weights, also those that were not loaded yet.
+    pub weights_bytes: Option<u64>,
     pub by_kind: Vec<Total>,
     pub by_layer: Vec<Total>,
     pub by_op: Vec<Total>,

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::size;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Answer {
     pub largest_batch: Option<u64>,
@@ -60,6 +62,8 @@ pub enum Status {
     OverMemory,
     /// Inside the memory, but over the fraction.
     OverFraction,
+    /// Stopped at the cap, with nothing to show which of those two it is.
+    OverCap,
     /// Over a cap that had to be lowered; the requested one might have held.
     CapLowered,
     IndexLimit,
@@ -80,6 +84,21 @@ pub struct Gate {
     pub note: Option<String>,
 }
 
+impl Gate {
+    /// A value that could not be measured does not pass.
+    pub fn at_most(name: &str, unit: Unit, value: Option<f64>, limit: f64) -> Self {
+        Self::with_headroom(name, unit, value, limit, value.map(|value| limit - value))
+    }
+
+    pub fn at_least(name: &str, unit: Unit, value: Option<f64>, limit: f64) -> Self {
+        Self::with_headroom(name, unit, value, limit, value.map(|value| value - limit))
+    }
+
+    fn with_headroom(name: &str, unit: Unit, value: Option<f64>, limit: f64, headroom: Option<f64>) -> Self {
+        Self { name: name.into(), passed: headroom.is_some_and(|headroom| headroom >= 0.0), unit, value, limit, headroom, note: None }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Unit {
@@ -87,6 +106,18 @@ pub enum Unit {
     Seconds,
     SamplesPerSecond,
     BytesPerSecond,
+}
+
+impl Unit {
+    pub fn write(self, value: f64) -> String {
+        let (sign, amount) = (if value < 0.0 { "-" } else { "" }, value.abs());
+        match self {
+            Self::Bytes => format!("{sign}{}", size::bytes(amount as u64)),
+            Self::BytesPerSecond => format!("{sign}{}/s", size::bytes(amount as u64)),
+            Self::Seconds => format!("{sign}{}", size::seconds(amount)),
+            Self::SamplesPerSecond => format!("{sign}{} samples/s", size::figure(amount)),
+        }
+    }
 }
 
 /// Memory over a long run of one batch.
@@ -101,6 +132,17 @@ pub struct Soak {
     pub threshold_bytes_per_second: f64,
     /// Predicted, from the end of the soak.
     pub seconds_to_cap: Option<f64>,
+}
+
+impl Soak {
+    pub fn words(&self) -> String {
+        match self.trend {
+            Trend::Steady => "memory is steady".into(),
+            Trend::Settled => "memory grew, then settled".into(),
+            Trend::Leak => format!("a leak, predicted to reach the cap in {}", size::seconds(self.seconds_to_cap.unwrap_or(0.0))),
+            Trend::TooShort => "too few readings to tell; soak for longer".into(),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

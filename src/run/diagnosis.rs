@@ -25,7 +25,7 @@ impl Cause {
         match self {
             Self::WorkingSet => "the job's own tensors fill the memory",
             Self::SingleTensor => "one tensor is larger than all the memory",
-            Self::Fragmentation => "memory is held but not in use",
+            Self::Fragmentation => "fragmentation or overhead takes the memory",
             Self::OtherProcess => "something else holds the memory",
             Self::Cap => "a limit was reached before the device was full",
             Self::Weights => "the weights do not fit",

@@ -59,6 +59,8 @@ pub struct Facts {
     /// The whole card, where the capacity is only a pool on it.
     pub card_bytes: Option<u64>,
     pub node: Option<String>,
+    /// The kind of op, where no node is named.
+    pub op: Option<String>,
     pub shape: Option<Vec<u64>>,
     pub dtype: Option<String>,
     pub device_index: Option<u64>,

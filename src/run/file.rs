@@ -77,6 +77,19 @@ impl Run {
         self.pass_at(self.answer.largest_batch).or(self.probes.first())?.script.as_ref()
     }
 
+    /// The exit code, for a run that was not interrupted.
+    pub fn exit_code(&self) -> u8 {
+        match (self.check.as_ref().map(|verdict| verdict.status), self.answer.limited_by) {
+            (Some(Status::Passed), _) => 0,
+            (Some(Status::CapLowered), _) => 2,
+            (Some(Status::WorkloadFailed | Status::Interrupted), _) => 3,
+            (Some(_), _) => 1,
+            (None, _) if self.answer.recommended_batch.is_some() => 0,
+            (None, LimitedBy::Memory | LimitedBy::IndexLimit | LimitedBy::Latency) => 1,
+            (None, _) => 3,
+        }
+    }
+
     pub fn probes_by_batch(&self) -> Vec<&Probe> {
         let mut probes: Vec<_> = self.probes.iter().collect();
         probes.sort_by_key(|probe| probe.batch);
@@ -112,6 +125,23 @@ impl Run {
             _ => Err(format!("is not a batchfit run file. {FOREIGN}")),
         };
         runs.into_iter().map(read).collect()
+    }
+}
+
+/// Several runs of one call, as they are written.
+#[derive(Serialize)]
+pub struct Runs<'a> {
+    runs: &'a [Run],
+    /// For a tuning of several cards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub largest_batch_on_all: Option<u64>,
+}
+
+impl<'a> Runs<'a> {
+    pub fn of(runs: &'a [Run]) -> Self {
+        let cards_only = runs.windows(2).all(|pair| pair[0].device.id != pair[1].device.id && pair[0].workload == pair[1].workload && pair[0].check.is_none());
+        let smallest = runs.iter().map(|run| run.answer.largest_batch).min().flatten();
+        Self { runs, largest_batch_on_all: smallest.filter(|_| cards_only) }
     }
 }
 

@@ -215,6 +215,8 @@ pub struct Script {
     pub processes: u64,
     pub ranks: Vec<Rank>,
     pub cards: Vec<CardUse>,
+    /// How NVML saw them.
+    pub cards_method: Option<Method>,
     /// A limit on the card that the script or its environment had set.
     pub own_limit_bytes: Option<u64>,
 }

@@ -29,6 +29,9 @@ pub struct Request {
 pub enum Mode {
     Measure,
     Soak(Duration),
+    /// One pass on the CPU over weights whose pages are never written, and so never resident. It
+    /// shows what a model needs without taking it.
+    Weigh,
     /// One pass under the census. It ends early at the moment `until`, where a probe failed.
     Trace { until: Option<Refusal>, detail: Detail },
 }

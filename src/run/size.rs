@@ -133,6 +133,16 @@ pub fn total(sizes: impl IntoIterator<Item = u64>) -> u64 {
     sizes.into_iter().fold(0, u64::saturating_add)
 }
 
+/// The largest number up to `top` for which `holds` is true, given that it then holds for all below; else 0.
+pub fn last_that(top: u64, holds: impl Fn(u64) -> bool) -> u64 {
+    let (mut low, mut high) = (0, top + 1);
+    while high - low > 1 {
+        let middle = low.midpoint(high);
+        if holds(middle) { low = middle } else { high = middle }
+    }
+    low
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

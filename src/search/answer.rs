@@ -32,6 +32,18 @@ pub fn conclude(search: &Search, probes: &[Probe], limit: &Limit, stopped_by: Li
     answer
 }
 
+/// A check tries one batch, so it shows that this one fits and recommends nothing.
+pub fn conclude_check(probe: &Probe, limit: &Limit) -> Answer {
+    let passed = Some(probe).filter(|probe| probe.passed());
+    Answer {
+        largest_batch: passed.map(|probe| probe.batch),
+        limited_by: Bracket::of(std::slice::from_ref(probe)).limited_by(),
+        failed_batch: (!probe.fits()).then_some(probe.batch),
+        largest_fraction: passed.and_then(|probe| probe.peak_bytes).map(|peak| peak as f64 / limit.capacity_bytes as f64),
+        ..Answer::default()
+    }
+}
+
 pub fn within_latency(probe: &Probe, limit_seconds: Option<f64>) -> bool {
     limit_seconds.is_none_or(|limit| probe.timing.as_ref().is_some_and(|timing| timing.latency().0 <= limit))
 }

@@ -5,9 +5,10 @@ mod answer;
 #[cfg(test)]
 mod tests;
 
+use crate::run::size::last_that;
 use crate::run::{Clock, Forecast, LARGEST_BATCH, LimitedBy, Outcome, Probe, Strategy, Tuning, size};
 pub use aim::Predictor;
-pub use answer::conclude;
+pub use answer::{conclude, conclude_check};
 
 /// The ramp goes at least this far, so that the curves have five points.
 const RAMP_FLOOR: u64 = 16;
@@ -191,14 +192,4 @@ pub fn expected_seconds(known: &Probe, batch: u64) -> f64 {
         // With no clock on the passes, start-up cannot be told from work.
         _ => known.wall_seconds * growth.clamp(1.0, 2.0),
     }
-}
-
-/// The largest number up to `top` for which `holds` is true, given that it then holds for all below; else 0.
-fn last_that(top: u64, holds: impl Fn(u64) -> bool) -> u64 {
-    let (mut low, mut high) = (0, top + 1);
-    while high - low > 1 {
-        let middle = low.midpoint(high);
-        if holds(middle) { low = middle } else { high = middle }
-    }
-    low
 }

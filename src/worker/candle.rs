@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use candle_core::{DType, Device, Tensor};
 
-use super::{Trouble, catching, repeat, send};
+use super::{Trouble, cap_heap, catching, repeat, send};
 use crate::meter::census::{self, Phase};
 #[cfg(feature = "cuda")]
 use crate::meter::cuda;
@@ -34,10 +34,16 @@ pub fn serve(order: &Order, custom: Option<Loader>) -> Result<Option<bool>, Trou
     if let Mode::Trace { until, detail } = request.mode {
         census::start(&device, detail, until);
     }
-    let setup = Setup { device, input: request.input, observer: Observer { weight: census::name_weight, cache: census::mark_cache } };
+    let hollow = request.mode == Mode::Weigh;
+    let resident_before = heap::resident_bytes().unwrap_or(0);
+    let setup = Setup { device, input: request.input, hollow, observer: Observer { weight: census::name_weight, cache: census::mark_cache } };
     let workload = load(&order.model, &setup, custom)?;
     setup.device.synchronize()?;
     send(&Reply::Loaded { weights_bytes: Some(live_bytes(&setup.device)), input: None });
+    if hollow {
+        heap::discount_absent(resident_before);
+        cap_heap(request.cap_bytes)?;
+    }
     let mut runner = Runner { workload, device: setup.device, queue: VecDeque::new(), prefetch: order.execution.prefetch, finite: None };
     #[cfg(feature = "cuda")]
     if runner.device.is_cuda() && order.execution.allocator == crate::run::GpuAllocator::Reserve && !matches!(request.mode, Mode::Trace { .. }) {
@@ -48,20 +54,14 @@ pub fn serve(order: &Order, custom: Option<Loader>) -> Result<Option<bool>, Trou
     }
     let tracing = matches!(request.mode, Mode::Trace { .. });
     repeat(request.mode, || runner.pass(request.batch as usize, tracing))?;
-    if tracing {
-        // Dropping the model would be traced too, and nothing needs it freed.
-        std::mem::forget(runner);
-        return Ok(None);
-    }
-    Ok(runner.finite)
+    // Dropping the model would be traced too, and nothing needs it freed.
+    Ok(std::mem::ManuallyDrop::new(runner).finite)
 }
 
 fn open(order: &Order) -> Result<Device, Trouble> {
     match &order.card {
-        None => {
-            heap::cap(order.request.cap_bytes).map_err(|error| Trouble::Unusable(format!("cannot read /proc/self/statm: {error}")))?;
-            Ok(Device::Cpu)
-        }
+        None if order.request.mode == Mode::Weigh => Ok(Device::Cpu),
+        None => cap_heap(order.request.cap_bytes).map(|()| Device::Cpu),
         #[cfg(feature = "cuda")]
         Some(card) => cuda::open(card, &order.request, crate::workload::dtype(&order.request.input)).map_err(|error| match error.to_string() {
             text if text.contains("OUT_OF_MEMORY") || text.contains("ALLOC") => Trouble::Failed(text),

@@ -65,6 +65,10 @@ pub fn serve(path: &Path, custom: Option<Loader>) -> ! {
     process::exit_now(0)
 }
 
+fn cap_heap(bytes: u64) -> Result<(), Trouble> {
+    meter::heap::cap(bytes).map_err(|error| Trouble::Unusable(format!("cannot read /proc/self/statm: {error}")))
+}
+
 /// Turns a panic into trouble of the given kind: stock models unwrap some of their errors.
 fn catching<T>(kind: fn(String) -> Trouble, work: impl FnOnce() -> Result<T, Trouble>) -> Result<T, Trouble> {
     panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
@@ -118,7 +122,7 @@ fn repeat(mode: Mode, mut pass: impl FnMut() -> Result<Pass, Trouble>) -> Result
         long |= count == 1 && done.forward_seconds >= LONG_PASS_SECONDS;
         timed_seconds += if count == 1 { 0.0 } else { done.forward_seconds + done.input_seconds };
         let (finished, interval) = match mode {
-            Mode::Trace { .. } => (true, 0.0),
+            Mode::Trace { .. } | Mode::Weigh => (true, 0.0),
             Mode::Soak(time) => (count >= 2 && elapsed >= time.as_secs_f64(), time.as_secs_f64() / SOAK_REPORTS),
             Mode::Measure => (count >= 2 && long || count >= 3 && timed_seconds >= WINDOW_SECONDS || count > MOST_TIMED_PASSES, 0.0),
         };

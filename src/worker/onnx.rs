@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Instant;
 
-use super::{Trouble, repeat, send, send_trace};
+use super::{Trouble, cap_heap, repeat, send, send_trace};
 use crate::meter::heap;
 use crate::run::{Mode, OnnxOptions, Order, Pass, Reading, Reply};
 use crate::workload::onnx::{Failure, Onnx, Settings};
@@ -31,7 +31,7 @@ pub fn serve(path: &Path, options: &OnnxOptions, order: &Order, scratch: &Path) 
     let on_cpu = order.card.is_none();
     if on_cpu {
         // The inputs are made on Rust's heap, and an absurd one is refused before it is filled.
-        heap::cap(request.cap_bytes).map_err(|error| Trouble::Unusable(format!("cannot read /proc/self/statm: {error}")))?;
+        cap_heap(request.cap_bytes)?;
     }
     let environment = Onnx::environment(options)?;
     let before = heap::resident_bytes().unwrap_or(0);

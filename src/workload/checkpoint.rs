@@ -44,7 +44,7 @@ impl Checkpoint {
 
     /// `rename` turns the model's name for a tensor into the checkpoint's.
     pub fn builder(self, setup: &Setup, rename: impl Fn(&str) -> String + Send + Sync + 'static) -> VarBuilder<'static> {
-        let backend = Backend { checkpoint: self, rename: Box::new(rename), observer: setup.observer };
+        let backend = Backend { checkpoint: self, rename: Box::new(rename), observer: setup.observer, hollow: setup.hollow };
         VarBuilder::from_backend(Box::new(backend), setup.dtype(), setup.device.clone())
     }
 
@@ -100,6 +100,7 @@ struct Backend {
     checkpoint: Checkpoint,
     rename: Box<dyn Fn(&str) -> String + Send + Sync>,
     observer: Observer,
+    hollow: bool,
 }
 
 impl Backend {
@@ -110,6 +111,9 @@ impl Backend {
         };
         if let Some(wanted) = shape.filter(|shape| shape.dims() != entry.1.shape) {
             bail!("{path} does not match its config.json: `{name}` is {:?}, and the configuration needs {:?}", entry.1.shape, wanted.dims());
+        }
+        if self.hollow {
+            return super::generated::hollow(entry.1.shape.as_slice().into(), dtype);
         }
         let tensor = self.checkpoint.read(entry, dtype, device)?;
         (self.observer.weight)(&name, &tensor);

@@ -3,6 +3,7 @@
 use candle_core::{DType, Device, Result, Shape, Tensor, WithDType, bail};
 use candle_nn::var_builder::SimpleBackend;
 use candle_nn::{Init, VarBuilder};
+use half::vec::HalfBitsVecExt;
 
 use super::{Observer, Setup};
 
@@ -11,7 +12,7 @@ const PERIOD: usize = 4099;
 
 /// With `tied`, the output layer shares the embedding's weights.
 pub fn builder(setup: &Setup, tied: bool) -> VarBuilder<'static> {
-    VarBuilder::from_backend(Box::new(Backend { observer: setup.observer, tied }), setup.dtype(), setup.device.clone())
+    VarBuilder::from_backend(Box::new(Backend { observer: setup.observer, tied, hollow: setup.hollow }), setup.dtype(), setup.device.clone())
 }
 
 /// Evenly spread over `centre ± spread`, on the CPU.
@@ -35,10 +36,25 @@ fn scatter(index: usize) -> u32 {
     ((mixed ^ mixed >> 29).wrapping_mul(0xbf58_476d_1ce4_e5b9) >> 32) as u32
 }
 
+/// Zeros straight from the system, which take no memory until they are written.
+pub fn hollow(shape: Shape, dtype: DType) -> Result<Tensor> {
+    let count = elements(&shape)?;
+    match dtype {
+        DType::F16 => Tensor::from_vec(vec![0u16; count].reinterpret_into::<half::f16>(), shape, &Device::Cpu),
+        DType::BF16 => Tensor::from_vec(vec![0u16; count].reinterpret_into::<half::bf16>(), shape, &Device::Cpu),
+        _ => Tensor::from_vec(vec![0f32; count], shape, &Device::Cpu)?.to_dtype(dtype),
+    }
+}
+
+fn elements(shape: &Shape) -> Result<usize> {
+    match shape.dims().iter().try_fold(1usize, |count, dim| count.checked_mul(*dim)) {
+        Some(count) if count < 1 << 59 => Ok(count),
+        _ => bail!("a tensor of shape {:?} is too large to address", shape.dims()),
+    }
+}
+
 fn repeated<T: WithDType>(shape: Shape, value: impl Fn(usize) -> T) -> Result<Tensor> {
-    let Some(count) = shape.dims().iter().try_fold(1usize, |count, dim| count.checked_mul(*dim)).filter(|count| *count < 1 << 59) else {
-        bail!("a tensor of shape {:?} is too large to address", shape.dims())
-    };
+    let count = elements(&shape)?;
     let mut values = Vec::with_capacity(count);
     values.extend((0..count.min(PERIOD)).map(value));
     while values.len() < count {
@@ -50,10 +66,14 @@ fn repeated<T: WithDType>(shape: Shape, value: impl Fn(usize) -> T) -> Result<Te
 struct Backend {
     observer: Observer,
     tied: bool,
+    hollow: bool,
 }
 
 impl SimpleBackend for Backend {
     fn get(&self, shape: Shape, name: &str, init: Init, dtype: DType, device: &Device) -> Result<Tensor> {
+        if self.hollow {
+            return hollow(shape, dtype);
+        }
         // Matrices are scaled to keep activations near one, clear of overflow and of slow subnormals.
         let (centre, spread) = match (shape.dims(), init) {
             ([_], Init::Const(value)) => (value, 0.0),

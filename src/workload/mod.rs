@@ -40,6 +40,8 @@ pub trait Workload: Sized {
 pub struct Setup {
     pub(crate) device: Device,
     pub(crate) input: Input,
+    /// Weights are to be zeros that were never written.
+    pub(crate) hollow: bool,
     pub(crate) observer: Observer,
 }
 

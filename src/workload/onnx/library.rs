@@ -26,6 +26,11 @@ pub fn find(given: Option<&Path>) -> Result<PathBuf> {
     })
 }
 
+/// The CUDA provider is a library of its own, beside the runtime.
+pub fn has_cuda(library: &Path) -> bool {
+    library.with_file_name("libonnxruntime_providers_cuda.so").exists()
+}
+
 fn in_dir(dir: &Path) -> Option<PathBuf> {
     let libraries = std::fs::read_dir(dir).ok()?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with("libonnxruntime.so"));
     std::path::absolute(libraries.map(|entry| entry.path()).max()?).ok()

@@ -9,6 +9,7 @@ use std::path::Path;
 
 use super::Found;
 use crate::run::{Error, Input, Model, OnnxOptions, Result, WorkloadInfo, WorkloadKind, bad_input};
+pub use library::has_cuda;
 pub use session::{Failure, Onnx, Settings};
 
 pub fn find(name: &str, path: &Path, options: &OnnxOptions, input: Input) -> Result<Found> {

@@ -1,0 +1,127 @@
+//! What to do about one of batchfit's own failures, best first.
+
+use super::Evidence;
+use crate::run::size::{MIB, bytes, count, flag_bytes};
+use crate::run::*;
+
+/// Resident memory wanders by some percent about its prediction, and a fix should hold when it is run.
+fn with_margin(bytes: u64) -> u64 {
+    size::total([bytes, bytes / 25, 16 * MIB])
+}
+
+fn fix(advice: String) -> Fix {
+    Fix { advice, flags: None, trial: None, predicted_peak_bytes: None, outcome: None, peak_bytes: None, message: None }
+}
+
+pub fn propose(report: &AllocationReport, evidence: &Evidence) -> Vec<Fix> {
+    let same = Trial { batch: report.batch, cap_bytes: evidence.run.limit.cap_bytes, input: evidence.run.workload.input };
+    let smaller = smaller_batch(report, evidence, same);
+    let training = training(report, evidence, smaller.as_ref().and_then(|fix| Some(fix.trial?.batch)));
+    let setting = match report.cause {
+        Cause::SharedMemory => Some("Enlarge /dev/shm (docker run --shm-size=8g), or use fewer loader workers"),
+        Cause::HostKilled => Some("Use fewer loader workers or a shorter prefetch queue, or give the job more host memory"),
+        Cause::OtherProcess => Some("End the processes that hold the device, or choose another; `batchfit devices` lists both"),
+        Cause::Cap if evidence.stated_cause == Some(Cause::Cap) => Some("Raise or remove the memory limit in the script"),
+        _ => None,
+    };
+    let mut fixes: Vec<Fix> = setting.map(|advice| fix(advice.into())).into_iter().chain(smaller).collect();
+    if setting.is_none() {
+        fixes.extend(more_memory(report, evidence, same));
+    }
+    fixes.extend(smaller_input(report, evidence, same));
+    fixes.extend(other_dtypes(evidence, same).into_iter().chain(training));
+    fixes
+}
+
+fn smaller_batch(report: &AllocationReport, evidence: &Evidence, same: Trial) -> Option<Fix> {
+    let run = evidence.run;
+    let measured = run.pass_at(run.answer.largest_batch).filter(|probe| probe.batch < report.batch);
+    let predicted = || {
+        let fits = |batch: u64| (evidence.peak_at)(batch).is_some_and(|peak| with_margin(peak) <= same.cap_bytes);
+        Some(size::last_that(report.batch - 1, fits)).filter(|batch| *batch > 0)
+    };
+    let batch = measured.map(|probe| probe.batch).or_else(predicted)?;
+    Some(Fix {
+        flags: Some(format!("--batch {batch}")),
+        trial: Some(Trial { batch, ..same }),
+        predicted_peak_bytes: (evidence.peak_at)(batch).filter(|_| measured.is_none()),
+        outcome: measured.map(|probe| probe.outcome),
+        peak_bytes: measured.and_then(|probe| probe.peak_bytes),
+        ..fix(format!("Use batch {}", count(batch)))
+    })
+}
+
+fn more_memory(report: &AllocationReport, evidence: &Evidence, same: Trial) -> Option<Fix> {
+    let (limit, batch) = (&evidence.run.limit, count(report.batch));
+    let need = report.predicted_peak_bytes.unwrap_or(report.needed_bytes);
+    let wanted = with_margin(need);
+    let hundredths = ((wanted as f64 / limit.capacity_bytes as f64) * 100.0).ceil().min(100.0);
+    let (advice, flags, cap_bytes) = if need <= limit.capacity_bytes && hundredths / 100.0 > limit.fraction {
+        let fraction = hundredths / 100.0;
+        (format!("Raise the fraction for batch {batch}"), format!("--fraction {fraction}"), Limit::new(limit.capacity_bytes, fraction).cap_bytes)
+    } else {
+        let capacity = ((wanted as f64 / limit.fraction) as u64).checked_next_multiple_of(16 * MIB)?;
+        let least = if report.predicted_peak_bytes.is_some() { "" } else { "at least " };
+        (format!("Give batch {batch} {least}{} of memory", bytes(capacity)), format!("--memory {}", flag_bytes(capacity)), Limit::new(capacity, limit.fraction).cap_bytes)
+    };
+    Some(Fix { flags: Some(flags), trial: Some(Trial { cap_bytes, ..same }), predicted_peak_bytes: report.predicted_peak_bytes, ..fix(advice) })
+}
+
+/// Activations shrink at least in step with the tokens, and with the image's area.
+fn smaller_input(report: &AllocationReport, evidence: &Evidence, same: Trial) -> Option<Fix> {
+    let (peak, fixed) = (report.predicted_peak_bytes?, (evidence.peak_at)(0)?);
+    let (input, workload) = (same.input, &evidence.run.workload);
+    let peak_with = |share: f64| fixed.saturating_add((peak.saturating_sub(fixed) as f64 * share) as u64);
+    let fits = |share: f64| with_margin(peak_with(share)) <= same.cap_bytes;
+    let (advice, flags, input, share) = match (input.seq_len, input.image_size) {
+        _ if workload.fixed_size => return None,
+        (Some(now), _) => {
+            let new = input.new_tokens.unwrap_or(0);
+            let share = |tokens: u64| (tokens + new) as f64 / (now + new) as f64;
+            let tokens = 8 * size::last_that(now.saturating_sub(1) / 8, |eights| fits(share(8 * eights)));
+            (tokens >= 8).then(|| (format!("Shorten the sequence to {tokens} tokens"), format!("--seq-len {tokens}"), Input { seq_len: Some(tokens), ..input }, share(tokens)))?
+        }
+        (None, Some(now)) => {
+            let share = |side: u64| (side as f64 / now as f64).powi(2);
+            let side = 32 * size::last_that(now.saturating_sub(1) / 32, |steps| fits(share(32 * steps)));
+            (side >= 32).then(|| (format!("Shrink the images to {side} px"), format!("--image-size {side}"), Input { image_size: Some(side), ..input }, share(side)))?
+        }
+        (None, None) => return None,
+    };
+    Some(Fix { flags: Some(flags), trial: Some(Trial { input, ..same }), predicted_peak_bytes: Some(peak_with(share)), ..fix(advice) })
+}
+
+fn other_dtypes(evidence: &Evidence, same: Trial) -> Vec<Fix> {
+    let run = evidence.run;
+    let half = |dtype: Precision| {
+        let name = text::name_of(&dtype);
+        let caveat = if run.device.is_cpu() && dtype == Precision::Bf16 { ", which on the CPU can take more than f32" } else { "" };
+        let trial = Trial { input: Input { dtype: Some(dtype), ..same.input }, ..same };
+        Fix { flags: Some(format!("--dtype {name}")), trial: Some(trial), ..fix(format!("Try {name}{caveat}")) }
+    };
+    match (run.workload.kind, same.input.dtype.unwrap_or_default()) {
+        (WorkloadKind::Candle, Precision::F32) => vec![half(Precision::F16), half(Precision::Bf16)],
+        (WorkloadKind::Candle, Precision::Bf16) if run.device.is_cpu() => vec![half(Precision::F16)],
+        _ => Vec::new(),
+    }
+}
+
+fn training(report: &AllocationReport, evidence: &Evidence, fitting_batch: Option<u64>) -> Vec<Fix> {
+    let trains = evidence.run.probes.iter().filter_map(|probe| probe.script.as_ref()).any(Script::trains);
+    if !trains && !report.live.iter().any(|row| matches!(row.kind, Kind::Gradient | Kind::Optimizer)) {
+        return Vec::new();
+    }
+    let accumulation = fitting_batch.map(|most| {
+        // Steps that divide the batch keep it exactly, and are preferred unless they would be tiny.
+        let least = report.batch.div_ceil(most);
+        let steps = (least..2 * least + 2).take(1000).find(|steps| report.batch.is_multiple_of(*steps)).unwrap_or(least);
+        format!("Keep the effective batch of {} by gradient accumulation: {steps} steps of {} for each optimizer step", count(report.batch), count(report.batch.div_ceil(steps)))
+    });
+    let (precision, checkpointing) = match evidence.failure.script.as_ref().and_then(|script| script.framework.as_deref()) {
+        Some("pytorch") => (": with torch.autocast(device_type, dtype=torch.bfloat16)", ": torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)"),
+        Some("keras" | "tensorflow") => (": keras.mixed_precision.set_global_policy(\"mixed_float16\")", ": tf.recompute_grad(block)"),
+        _ => ("", ""),
+    };
+    let others = [format!("Use mixed precision{precision}"), format!("Use activation checkpointing, which recomputes in the backward pass{checkpointing}")];
+    accumulation.into_iter().chain(others).map(fix).collect()
+}

@@ -1,0 +1,30 @@
+//! NumPy, and the bare errors of Python and C++.
+
+use super::figures::{self, pattern, size};
+use super::findings::failure;
+use super::{Findings, Rule, Scene};
+use crate::run::{Facts, Framework, Memory};
+
+pub const RULES: &[Rule] = &[("arraywithshape(", array), ("MemoryError", python), ("std::bad_alloc", bare)];
+
+fn array(scene: &Scene, findings: &mut Findings) {
+    let tail = pattern!(r"^([0-9,]*)\)anddatatype(bool|(?:float|u?int|complex)(?:8|16|32|64|128))?");
+    let Some(parts) = tail.captures(scene.after).filter(|_| pattern!("Unabletoallocate(?:SIZEforan)?$").is_match(scene.before)) else { return };
+    let mut facts = Facts { requested_bytes: size(pattern!("SIZEforan$"), scene.before), ..failure(Framework::NumPy, Memory::Host) };
+    figures::tensor(&mut facts, &parts[1], parts.get(2).and_then(|name| figures::dtype(name.as_str())));
+    findings.add(facts);
+}
+
+/// The exception with no text. A longer name, or a line of code that catches it, is something else.
+fn python(scene: &Scene, findings: &mut Findings) {
+    let quoted = pattern!(r"(?:Of|Array|except|[(,.])$").is_match(scene.before);
+    if !quoted && scene.spaced.starts_with(b"\n") && !scene.after.starts_with(':') {
+        bare(scene, findings);
+    }
+}
+
+fn bare(_: &Scene, findings: &mut Findings) {
+    if findings.recent_failure().is_none() {
+        findings.add(failure(Framework::Unknown, Memory::Host));
+    }
+}

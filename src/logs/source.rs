@@ -1,0 +1,135 @@
+//! The lines of each process that wrote to a log, searched for the rules' marks block by block.
+
+use std::sync::LazyLock;
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+
+use super::{Findings, RULES, Rule};
+use crate::run::Facts;
+
+const BLOCK_BYTES: usize = 128 << 10;
+/// How far a rule can see, not counting white space.
+const AHEAD_BYTES: usize = 3 << 10;
+const BEHIND_BYTES: usize = 768;
+/// Further writers share the last one's place. Their messages are still cut apart at each mark.
+const MOST_SOURCES: usize = 128;
+
+static ALL_RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| RULES.concat());
+static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let mut builder = AhoCorasick::builder();
+    builder.match_kind(MatchKind::LeftmostLongest).kind(Some(AhoCorasickKind::DFA)).prefilter(false);
+    builder.build(ALL_RULES.iter().map(|(mark, _)| mark)).expect("a few short marks")
+});
+
+/// The text around a mark.
+pub struct Scene<'a> {
+    /// With no white space, and starting after the same mark's last appearance.
+    pub before: &'a str,
+    /// With no white space, from the mark's end to its next appearance: two messages never mix.
+    pub after: &'a str,
+    /// The same with its white space, for lists whose columns would otherwise run together.
+    pub spaced: &'a [u8],
+}
+
+fn is_kept(byte: u8) -> bool {
+    byte.is_ascii_graphic()
+}
+
+#[derive(Default)]
+struct Source {
+    writer: Vec<u8>,
+    text: Vec<u8>,
+    /// How many kept bytes at the start of `text` have been searched, and how many came before it.
+    searched: usize,
+    dropped: u64,
+    findings: Findings,
+}
+
+#[derive(Default)]
+pub struct Sources {
+    sources: Vec<Source>,
+    current: usize,
+    tight: Vec<u8>,
+}
+
+impl Sources {
+    pub fn switch_to(&mut self, writer: &[u8]) {
+        if self.sources.get(self.current).is_some_and(|source| source.writer == writer) {
+            return;
+        }
+        let known = self.sources.iter().position(|source| source.writer == writer);
+        if known.is_none() && self.sources.len() < MOST_SOURCES {
+            self.sources.push(Source { writer: writer.to_vec(), ..Source::default() });
+        } else if known.is_none() {
+            self.sources[MOST_SOURCES - 1].writer.clear();
+        }
+        self.current = known.unwrap_or(self.sources.len() - 1);
+    }
+
+    pub fn push(&mut self, line: &[u8]) {
+        if self.sources.is_empty() {
+            self.switch_to(b"");
+        }
+        let source = &mut self.sources[self.current];
+        source.text.extend_from_slice(line);
+        source.text.push(b'\n');
+        if source.text.len() >= BLOCK_BYTES {
+            source.search(&mut self.tight, AHEAD_BYTES);
+        }
+    }
+
+    /// Each writer's findings, in the order they were written.
+    pub fn finish(mut self) -> Vec<Vec<Facts>> {
+        let finish = |mut source: Source| {
+            source.search(&mut self.tight, 0);
+            let writer = String::from_utf8_lossy(&source.writer);
+            let ranked = ["rank", "default", "["].iter().any(|start| writer.starts_with(start)) && !writer.contains('/');
+            let rank = writer.rsplit(|c: char| !c.is_ascii_digit()).next().and_then(|digits| digits.parse().ok()).filter(|_| ranked);
+            source.findings.into_facts().into_iter().map(|facts| Facts { rank, ..facts }).collect()
+        };
+        self.sources.into_iter().map(finish).collect()
+    }
+}
+
+impl Source {
+    /// Fires the rules whose marks start more than `held_back` kept bytes before the end.
+    fn search(&mut self, buffer: &mut Vec<u8>, held_back: usize) {
+        buffer.resize(buffer.len().max(self.text.len() + 1), 0);
+        let mut length = 0;
+        for byte in &self.text {
+            buffer[length] = *byte;
+            length += usize::from(is_kept(*byte));
+        }
+        let tight = str::from_utf8(&buffer[..length]).unwrap_or_default();
+        let mut limit = length.saturating_sub(held_back).max(self.searched);
+        let (mut kept, mut spaced) = (0, 0);
+        for found in MARKS.find_iter(&tight[self.searched..]) {
+            let (start, end) = (self.searched + found.start(), self.searched + found.end());
+            if start >= limit {
+                break;
+            }
+            limit = limit.max(end);
+            while kept < end {
+                kept += usize::from(is_kept(self.text[spaced]));
+                spaced += 1;
+            }
+            let (mark, read) = ALL_RULES[found.pattern().as_usize()];
+            let before = tight[start.saturating_sub(BEHIND_BYTES)..start].rsplit(mark).next().unwrap_or_default();
+            let after = tight[end..length.min(end + AHEAD_BYTES)].split(mark).next().unwrap_or_default();
+            self.findings.position = self.dropped + start as u64;
+            let spaced = &self.text[spaced..self.text.len().min(spaced + 3 * after.len() + 256)];
+            read(&Scene { before, after, spaced }, &mut self.findings);
+        }
+        let dropped = limit.saturating_sub(BEHIND_BYTES);
+        let mut to_keep = length - dropped;
+        let cut = self.text.iter().rposition(|byte| {
+            to_keep -= usize::from(to_keep > 0 && is_kept(*byte));
+            to_keep == 0
+        });
+        self.text.drain(..cut.filter(|_| length > dropped).unwrap_or(self.text.len()));
+        if self.text.len() > BLOCK_BYTES / 2 {
+            self.text.retain(|byte| is_kept(*byte));
+        }
+        (self.searched, self.dropped) = (limit - dropped, self.dropped + dropped as u64);
+    }
+}
