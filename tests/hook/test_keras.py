@@ -32,8 +32,9 @@ class OnTensorFlow(HookTest):
         self.assertIn("OOM when allocating tensor with shape[1000,64,64,128]", probe.stderr)
         self.assertIn("ResourceExhaustedError", probe.report["out_of_memory"])
 
-    def test_fit_stops_before_its_callbacks_save(self) -> None:
-        report = self.script(PRELUDE, FIT).report
+    def test_fit_is_reached_past_a_baseline_and_stops_before_its_callbacks_save(self) -> None:
+        baseline = 'model.compile("sgd", "mse"); model.evaluate(x[:60], y[:60], BATCH, verbose=0)'
+        report = self.script(PRELUDE, baseline, FIT).report
         self.assert_fields(report, steps=2, seen=TRAINING, input_shapes=[[BATCH, 4]])
         self.assertEqual(list(self.work.iterdir()), [])
 
@@ -70,6 +71,14 @@ class OnKeras2(HookTest):
         prelude = PRELUDE.replace("import keras,", "import tf_keras as keras,")
         report = self.script(prelude, FIT).report
         self.assert_fields(report, framework="keras", steps=2, seen=TRAINING, seen_batch=BATCH)
+
+
+@needs("keras", "torch")
+class OnPyTorch(HookTest):
+    def test_fit_is_timed_and_its_weights_count_once(self) -> None:
+        self.environment["KERAS_BACKEND"] = "torch"
+        report = self.script(PRELUDE, FIT).report
+        self.assert_fields(report, framework="keras", steps=2, seen=TRAINING, weights_bytes=20)
 
 
 @needs("keras", "jax")

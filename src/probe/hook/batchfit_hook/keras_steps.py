@@ -98,6 +98,9 @@ class _Steps:
             return None
         shapes = shapes_in(args[-1:]) or (self._loops[-1] if self._loops else [])
         batches = int(getattr(model, "steps_per_execution", None) or 1)
+        if mode == "test" and getattr(model, "optimizer", None) is not None:
+            # A baseline is often evaluated before `fit`, which needs far more memory.
+            session.iterations.expects_training = True
         self._prepare()
         started = time.perf_counter()
 
@@ -218,7 +221,13 @@ class _Steps:
 
     def _count_weights(self, layer: Any) -> None:
         if self._session.warming_up:
-            self._session.add_weights({id(w): _variable_bytes(w) for w in layer.weights})
+            self._session.add_weights({_weight_id(w): _variable_bytes(w) for w in layer.weights})
+
+
+def _weight_id(variable: Any) -> int:
+    """On PyTorch it is the parameter's, under which the weight may already have been counted."""
+    value = getattr(variable, "_value", None)
+    return id(value if hasattr(value, "requires_grad") else variable)
 
 
 def _variable_bytes(variable: Any) -> int:
