@@ -1,1 +1,7 @@
-fn main(){}
+//! The `batchfit` program.
+
+batchfit::install!();
+
+fn main() -> std::process::ExitCode {
+    batchfit::__private::main()
+}

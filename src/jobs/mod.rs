@@ -7,13 +7,18 @@ mod folder;
 mod notices;
 mod postmortem;
 mod prepare;
+mod redraw;
 mod session;
 mod tune;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use crate::probe::Program;
+pub use crate::device::inventory;
+pub use crate::probe::Program;
+pub use crate::sys::interrupt::received as interruption;
+pub use crate::workload::catalogue;
+pub use redraw::redraw;
 use crate::report;
 use crate::run::{Plan, RUN_FILE, Result, Run, Runs, Task, write_json};
 use crate::sys::interrupt;

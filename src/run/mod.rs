@@ -2,6 +2,7 @@
 
 mod allocations;
 mod answer;
+mod catalogue;
 mod device;
 mod diagnosis;
 mod error;
@@ -16,6 +17,7 @@ mod trace;
 
 pub use allocations::*;
 pub use answer::*;
+pub use catalogue::*;
 pub use device::*;
 pub use diagnosis::*;
 pub use error::*;

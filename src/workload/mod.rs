@@ -14,8 +14,8 @@ use std::path::Path;
 use candle_core::{DType, Device, Result, Tensor};
 use candle_nn::{VarBuilder, VarMap};
 
-use crate::run::{Input, Precision};
-pub use builtin::BUILT_IN;
+use crate::run::{BuiltInEntry, Catalogue, FamilyEntry, Input, Precision};
+use builtin::BUILT_IN;
 pub use hub::Progress;
 pub use resolve::{Found, find};
 
@@ -91,6 +91,14 @@ impl Setup {
         for (name, variable) in variables.data().lock().iter().flat_map(|variables| variables.iter()) {
             (self.observer.weight)(name, variable.as_tensor());
         }
+    }
+}
+
+pub fn catalogue() -> Catalogue {
+    let family = |family: &families::Family| FamilyEntry { name: family.title, model_types: family.types, pass: family.pass };
+    Catalogue {
+        built_in: BUILT_IN.iter().map(|model| BuiltInEntry { name: model.name, about: model.about }).collect(),
+        families: families::FAMILIES.iter().map(family).collect(),
     }
 }
 

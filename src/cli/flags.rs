@@ -1,0 +1,183 @@
+//! The flags that `tune` and `check` share, and the plans that they make.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgAction, Args};
+
+use super::values::{self, Steps};
+use crate::run::size::{parse_bytes, parse_duration, parse_fraction};
+use crate::run::*;
+
+/// Past the first optimizer step, and enough for one timed step after the warm-up and one more.
+const DEFAULT_STEPS: u64 = 3;
+
+#[derive(Args, Clone)]
+pub struct Shared {
+    /// A built-in name, a Hugging Face id, a checkpoint folder, a config.json or an .onnx file
+    pub model: Option<String>,
+    /// A command to run in place of a model. {batch}, {seq_len} and {scratch} are filled in
+    #[arg(last = true)]
+    pub command: Vec<String>,
+
+    /// auto, cpu, cuda:N or a UUID. Several, or `all`, give one run for each
+    #[arg(long, help_heading = "Limits", default_value = "auto", value_parser = values::device, value_delimiter = ',', action = ArgAction::Set)]
+    device: Vec<DeviceChoice>,
+    /// The memory to plan for, such as 8GiB [default: all of the device's]
+    #[arg(long, help_heading = "Limits", value_name = "SIZE", value_parser = parse_bytes, allow_hyphen_values = true)]
+    memory: Option<u64>,
+    /// The share of that memory to stay under, as 0.8 or 80%
+    #[arg(long, help_heading = "Limits", value_name = "F", default_value = "0.9", value_parser = parse_fraction, allow_negative_numbers = true)]
+    fraction: f64,
+    /// The longest that one batch may take, such as 250ms
+    #[arg(long, help_heading = "Limits", value_name = "T", value_parser = parse_duration)]
+    max_latency: Option<Duration>,
+    /// The longest that one probe may take [default: 10m for the first, then ten times the expected]
+    #[arg(long, help_heading = "Limits", value_name = "T", value_parser = parse_duration)]
+    timeout: Option<Duration>,
+    /// After a memory failure, run the proposed fixes and report what each gave
+    #[arg(long, help_heading = "Limits")]
+    try_fixes: bool,
+
+    /// The precision [default: f32]
+    #[arg(long, help_heading = "Model", ignore_case = true)]
+    dtype: Option<Precision>,
+    /// Tokens in a sample. Several give the length map [default: 128, or the model's maximum if lower]
+    #[arg(long, help_heading = "Model", value_name = "N,...", value_parser = values::length, value_delimiter = ',', action = ArgAction::Set)]
+    seq_len: Vec<u64>,
+    /// The side of an image in pixels. Several give the length map
+    #[arg(long, help_heading = "Model", value_name = "N,...", value_parser = values::length, value_delimiter = ',', action = ArgAction::Set)]
+    image_size: Vec<u64>,
+    /// For a decoder: generate this many tokens after the prompt
+    #[arg(long, help_heading = "Model", value_name = "N", value_parser = values::length)]
+    new_tokens: Option<u64>,
+    /// Build from the configuration with generated weights, and download nothing large
+    #[arg(long, help_heading = "Model")]
+    no_weights: bool,
+    /// A branch, tag or commit on the Hub
+    #[arg(long, help_heading = "Model")]
+    revision: Option<String>,
+    /// CPU threads [default: all]
+    #[arg(long, help_heading = "Model", value_name = "N", value_parser = values::threads)]
+    threads: Option<usize>,
+    /// How a candle model takes a GPU's memory
+    #[arg(long, help_heading = "Model", default_value = "grow", hide_possible_values = false)]
+    allocator: GpuAllocator,
+    /// Count this many queued input batches in the peak
+    #[arg(long, help_heading = "Model", value_name = "N", default_value = "0", value_parser = values::queue)]
+    prefetch: usize,
+
+    /// libonnxruntime.so, or its folder
+    #[arg(long, help_heading = "ONNX", value_name = "PATH")]
+    onnxruntime: Option<PathBuf>,
+    /// The size of a named dimension
+    #[arg(long, help_heading = "ONNX", value_name = "NAME=N", value_parser = values::dim)]
+    dim: Vec<(String, u64)>,
+    /// The shape of an input, such as pixels=batch,3,224,224
+    #[arg(long, help_heading = "ONNX", value_name = "NAME=SHAPE", value_parser = values::shape)]
+    input: Vec<(String, Vec<Option<u64>>)>,
+
+    /// End a PyTorch or Keras script after this many steps, or `all` [default: 3]
+    #[arg(long, help_heading = "Commands to wrap", value_name = "N", value_parser = values::steps)]
+    steps: Option<Steps>,
+    /// Do not load the Python hook: no step limit, framework counters or write guard
+    #[arg(long, help_heading = "Commands to wrap", conflicts_with = "steps")]
+    no_hook: bool,
+    /// Let the script overwrite and delete files that were there before the run
+    #[arg(long, help_heading = "Commands to wrap")]
+    allow_writes: bool,
+}
+
+impl Shared {
+    /// One plan for each input size and device.
+    pub fn plans(&self, name: Option<&str>, task: &Task, custom: Option<&str>) -> Result<Vec<Plan>> {
+        let subject = self.subject(custom)?;
+        self.refuse_strays(&subject)?;
+        let each = |sizes: &[u64]| if sizes.is_empty() { vec![None] } else { distinct(sizes).into_iter().map(Some).collect() };
+        let mut plans = Vec::new();
+        for device in distinct(&self.device) {
+            for (seq_len, image_size) in each(&self.seq_len).into_iter().flat_map(|tokens| each(&self.image_size).into_iter().map(move |side| (tokens, side))) {
+                plans.push(Plan {
+                    name: name.map(str::to_owned),
+                    subject: subject.clone(),
+                    input: Input { dtype: self.dtype, seq_len, image_size, new_tokens: self.new_tokens },
+                    device: device.clone(),
+                    memory_bytes: self.memory,
+                    fraction: self.fraction,
+                    execution: Execution { threads: self.threads, allocator: self.allocator, prefetch: self.prefetch },
+                    timeout: self.timeout,
+                    max_latency: self.max_latency,
+                    try_fixes: self.try_fixes,
+                    task: task.clone(),
+                });
+            }
+        }
+        Ok(plans)
+    }
+
+    fn subject(&self, custom: Option<&str>) -> Result<Subject> {
+        match (&self.model, self.command.is_empty(), custom) {
+            (Some(name), true, _) => {
+                let onnx = OnnxOptions { library: self.onnxruntime.clone(), dims: self.dim.iter().cloned().collect(), shapes: self.input.iter().cloned().collect() };
+                Ok(Subject::Model { name: name.clone(), revision: self.revision.clone(), generated_weights: self.no_weights, onnx })
+            }
+            (None, false, _) => {
+                let steps = self.steps.map_or(Some(DEFAULT_STEPS), |steps| steps.0);
+                Ok(Subject::Command(Command { words: self.command.clone(), hook: !self.no_hook, steps, allow_writes: self.allow_writes }))
+            }
+            (None, true, Some(name)) => Ok(Subject::Custom { name: name.to_owned() }),
+            (Some(name), false, _) => Err(bad_input!("both the model `{name}` and a command were given. Give one; all of a command goes after the --")),
+            (None, true, None) => Err(bad_input!("give a model, such as `minilm`, or a command: -- python predict.py --batch-size {{batch}}")),
+        }
+    }
+
+    /// A flag that would do nothing is refused, since the answer would not be for what was asked.
+    fn refuse_strays(&self, subject: &Subject) -> Result<()> {
+        let wrapped = matches!(subject, Subject::Command(_));
+        let onnx = matches!(subject, Subject::Model { name, .. } if name.to_lowercase().ends_with(".onnx"));
+        let named = matches!(subject, Subject::Model { .. });
+        let flags = [
+            ("--dtype", self.dtype.is_some() && wrapped),
+            ("--new-tokens", self.new_tokens.is_some() && !named),
+            ("--no-weights", self.no_weights && !named),
+            ("--revision", self.revision.is_some() && !named),
+            ("--dim", !self.dim.is_empty() && !named),
+            ("--input", !self.input.is_empty() && !named),
+            ("--allocator", self.allocator != GpuAllocator::Grow && (wrapped || onnx)),
+            ("--prefetch", self.prefetch > 0 && (wrapped || onnx)),
+            ("--steps", self.steps.is_some() && !wrapped),
+        ];
+        if let Some((flag, _)) = flags.iter().find(|(_, stray)| *stray) {
+            return Err(bad_input!("{flag} does not apply to {}. Leave it out", if wrapped { "a command, which makes that choice itself" } else { "this model" }));
+        }
+        for (mark, flag, sizes) in [("{seq_len}", "--seq-len", &self.seq_len), ("{image_size}", "--image-size", &self.image_size)] {
+            match (self.command.iter().any(|word| word.contains(mark)), sizes.is_empty()) {
+                (true, true) => return Err(bad_input!("the command has {mark}, so give its value with {flag}")),
+                (false, false) if wrapped => return Err(bad_input!("{flag} would not reach the command. Put {mark} where its value belongs")),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn distinct<T: Clone + PartialEq>(values: &[T]) -> Vec<T> {
+    values.iter().enumerate().filter(|(index, value)| !values[..*index].contains(value)).map(|(_, value)| value.clone()).collect()
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Output")]
+pub struct Outputs {
+    /// The folder for the reports [default: reports/<name>-<UTC time>]
+    #[arg(long, value_name = "DIR")]
+    pub out: Option<PathBuf>,
+    /// Replace an earlier run in that folder
+    #[arg(long)]
+    pub force: bool,
+    /// Also write JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// Also write Markdown, for a job summary or a pull request
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
+}

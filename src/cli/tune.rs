@@ -1,0 +1,73 @@
+//! `batchfit tune`.
+
+use std::time::Duration;
+
+use clap::{ArgAction, Args, ValueEnum};
+
+use super::flags::{Outputs, Shared};
+use super::{Call, results, screen, values};
+use crate::report::pages;
+use crate::run::size::parse_duration;
+use crate::run::{Result, Run, Strategy, Task, Tuning, bad_input};
+
+const EXAMPLES: &str = "  batchfit tune minilm --memory 512MiB
+  batchfit tune google-bert/bert-base-uncased --no-weights --device cuda:0 --fraction 0.8
+  batchfit tune model.onnx --seq-len 128,256,512
+  batchfit tune -- python train.py --batch-size {batch} --output {scratch}";
+
+/// Find the largest batch that fits, and the one worth running
+#[derive(Args)]
+#[command(before_help = EXAMPLES)]
+pub struct Tune {
+    #[command(flatten)]
+    shared: Shared,
+    /// How to find the boundary
+    #[arg(long, help_heading = "Search", default_value = "guided")]
+    search: Strategy,
+    /// Try just these batches
+    #[arg(long, help_heading = "Search", value_name = "N,...", value_parser = values::batch, value_delimiter = ',', action = ArgAction::Set)]
+    batches: Vec<u64>,
+    /// Try no batch above this
+    #[arg(long, help_heading = "Search", value_name = "N", value_parser = values::batch)]
+    max_batch: Option<u64>,
+    /// The time for each tuning [default: 4m; for a command, 60 times its first probe if that is longer]
+    #[arg(long, help_heading = "Search", value_name = "T", value_parser = parse_duration)]
+    time_budget: Option<Duration>,
+    #[command(flatten)]
+    outputs: Outputs,
+    /// Print just this batch size, for $(...). Of several runs, the smallest
+    #[arg(long, help_heading = "Output", conflicts_with = "json")]
+    print: Option<Which>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Which {
+    Largest,
+    Recommended,
+}
+
+pub fn run(flags: Tune, json: bool, call: &Call) -> Result<u8> {
+    if flags.batches.iter().min().zip(flags.max_batch).is_some_and(|(least, most)| *least > most) {
+        return Err(bad_input!("every one of --batches is above --max-batch. Leave out one of the two"));
+    }
+    let task = Task::Tune(Tuning { strategy: flags.search, batches: flags.batches, max_batch: flags.max_batch, time_budget: flags.time_budget });
+    let finished = results::execute(&flags.shared.plans(None, &task, call.custom.as_deref())?, &flags.outputs, call)?;
+    match flags.print {
+        Some(which) => print_number(&finished.runs, which)?,
+        None => finished.show(json)?,
+    }
+    Ok(finished.exit_code())
+}
+
+fn print_number(runs: &[Run], which: Which) -> Result<()> {
+    let batch = |run: &Run| if which == Which::Largest { run.answer.largest_batch } else { run.answer.recommended_batch };
+    let Some(run) = runs.iter().min_by_key(|run| batch(run)) else { return Ok(()) };
+    let Some(number) = batch(run).filter(|_| runs.iter().all(|run| run.exit_code() == 0)) else {
+        screen::say(&format!("{} {}", pages::headline(run), pages::recommendation(run).unwrap_or_default()));
+        return Ok(());
+    };
+    if run.answer.is_lower_bound() && batch(run) == run.answer.largest_batch {
+        screen::say(&format!("warning: {number} is only a lower bound. {}", pages::headline(run)));
+    }
+    screen::print(&format!("{number}\n"))
+}

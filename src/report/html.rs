@@ -1,0 +1,39 @@
+//! A document as one page that opens offline. The template escapes all text.
+
+use std::io;
+
+use askama::Template;
+
+use super::charts::{self, Width};
+use super::document::{Block, Document, Table};
+
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Page<'a> {
+    title: &'a str,
+    /// Each with its chart drawn for a wide screen and for a phone, if it has one.
+    blocks: Vec<(&'a Block, String, String)>,
+}
+
+#[derive(Template)]
+#[template(path = "table.html")]
+struct Grid<'a> {
+    table: &'a Table,
+}
+
+impl askama::filters::HtmlSafe for Grid<'_> {}
+
+impl Table {
+    fn html(&self) -> Grid<'_> {
+        Grid { table: self }
+    }
+}
+
+pub fn render(document: &Document) -> io::Result<String> {
+    let drawn = |block| match block {
+        &Block::Figure(ref chart, _) => Ok((block, charts::svg(chart, Width::Wide)?, charts::svg(chart, Width::Phone)?)),
+        _ => Ok((block, String::new(), String::new())),
+    };
+    let blocks = document.blocks.iter().map(drawn).collect::<io::Result<_>>()?;
+    Page { title: &document.title, blocks }.render().map_err(io::Error::other)
+}

@@ -1,0 +1,86 @@
+//! The allocation report in words and tables.
+
+use super::{Depth, answer};
+use crate::report::charts::allocations as charts;
+use crate::report::document::{Document, Table};
+use crate::run::size::{bytes, count, percent};
+use crate::run::*;
+
+/// The report on its own.
+pub fn allocations(run: &Run, report: &AllocationReport) -> Document {
+    let mut page = Document::titled(&format!("batchfit: {}", answer::title(run)));
+    section(&mut page, report, Depth::Full);
+    page
+}
+
+pub fn what_failed(report: &AllocationReport) -> String {
+    let over = match report.shortfall_bytes {
+        0 => format!("The process needed {} then.", bytes(report.needed_bytes)),
+        short => format!("That made {}, {} over the cap.", bytes(report.needed_bytes), bytes(short)),
+    };
+    let request = report.request.as_ref().map(|request| {
+        let symbolic = request.symbolic_shape.as_ref().map_or(String::new(), |shape| format!(", that is {shape}"));
+        format!("{} for {}{symbolic}", bytes(request.bytes), request.describe())
+    });
+    match (report.moment, request) {
+        (Moment::Refused, Some(request)) => format!("The request that did not fit was {request}. {over}"),
+        (_, Some(request)) => format!("No single request was refused: the footprint crept past the cap. This is the pass's peak, reached with {request}. {over}"),
+        (_, None) => format!("No single request was refused: the footprint passed the cap. {over}"),
+    }
+}
+
+pub fn fix_line(fix: &Fix) -> String {
+    let flags = fix.flags.as_ref().map_or(String::new(), |flags| format!(": {flags}"));
+    let message = fix.message.as_ref().map_or(String::new(), |message| format!("; {message}"));
+    let proof = match (fix.outcome, fix.predicted_peak_bytes) {
+        (Some(outcome), _) => format!(" (ran: {}{}{message})", outcome.words(), fix.peak_bytes.map_or(String::new(), |peak| format!(", peak {}", bytes(peak)))),
+        (None, Some(peak)) => format!(" (predicted peak {}{message})", bytes(peak)),
+        (None, None) if fix.trial.is_some() => format!(" (predicted, not run{message})"),
+        (None, None) => String::new(),
+    };
+    format!("{}{flags}{proof}", fix.advice)
+}
+
+pub fn section(page: &mut Document, report: &AllocationReport, depth: Depth) {
+    page.heading(&format!("What filled the memory at batch {}", count(report.batch)));
+    page.text(&what_failed(report));
+    page.text(&format!("Cause: {}. {}", report.cause.words(), report.explanation));
+    page.notices(&report.sizes_only.as_ref().map(|why| format!("The report has sizes alone, because {why}.")));
+    let overhead = [Total { name: "overhead".into(), bytes: report.overhead_bytes }];
+    let totals = |name: &str, totals: &[Total]| {
+        let row = |total: &Total| vec![bytes(total.bytes), percent(total.bytes, report.needed_bytes), total.name.clone()];
+        Table::new(&[">size", ">share", name], totals.iter().chain(&overhead).map(row))
+    };
+    if depth == Depth::Brief {
+        page.table(buffers(&report.live[..report.live.len().min(5)]));
+    } else {
+        if let Some(chart) = charts::timeline(report) {
+            page.figure(chart, "Tensor memory through one pass, weights included. Past the failure it is predicted from two small batches.");
+        }
+        page.figure(charts::holders(report), "What held the memory at that moment.");
+    }
+    page.table(totals("kind", &report.by_kind));
+    if depth == Depth::Full {
+        page.folded("Totals by layer", totals("layer", &report.by_layer));
+        page.folded("Totals by op", totals("op", &report.by_op));
+        page.folded(&format!("Every live buffer ({})", count(report.live.len() as u64)), buffers(&report.live));
+    }
+    if !report.fixes.is_empty() {
+        page.heading(&format!("What to do about batch {}", count(report.batch)));
+        page.list(report.fixes.iter().map(fix_line));
+    }
+    if report.fixes.iter().any(|fix| fix.trial.is_some() && fix.outcome.is_none() && fix.message.is_none()) {
+        page.text("--try-fixes runs those that have a flag.");
+    }
+}
+
+fn buffers(rows: &[Buffer]) -> Table {
+    let row = |buffer: &Buffer| {
+        let cell = |text: &Option<String>| text.as_deref().map(|text| text::shorten(text, 160)).unwrap_or_default();
+        let shape = buffer.shape.as_deref().map(shape_text);
+        let symbolic = buffer.symbolic_shape.clone().filter(|symbolic| Some(symbolic) != shape.as_ref());
+        let kind = if buffer.group.is_some() { buffer.describe() } else { text::name_of(&buffer.kind) };
+        vec![bytes(buffer.bytes), kind, cell(&buffer.dtype), cell(&shape), cell(&symbolic), cell(&buffer.op), cell(&buffer.layer)]
+    };
+    Table::new(&[">size", "live", "dtype", "shape", "", "op", "layer"], rows.iter().map(row))
+}

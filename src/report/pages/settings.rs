@@ -1,0 +1,50 @@
+//! The settings that apply a run's answer, ready to paste.
+
+use crate::report::document::Document;
+use crate::run::size::{MIB, count};
+use crate::run::{Probe, Run, WorkloadKind};
+
+fn with_headroom(bytes: u64) -> u64 {
+    bytes.saturating_add(bytes / 10)
+}
+
+pub fn section(page: &mut Document, run: &Run) {
+    let Some(probe) = run.pass_at(run.answer.recommended_batch.or(run.answer.largest_batch)).filter(|_| run.exit_code() == 0) else { return };
+    let mut lines = vec![(format!("batch_size = {}", probe.batch), if run.check.is_some() { "as checked" } else { "recommended" })];
+    if !run.device.is_cpu() {
+        lines.extend(on_card(run, probe));
+    }
+    let host_bytes = if run.device.is_cpu() { probe.peak_bytes.map(|peak| with_headroom(peak).min(run.limit.capacity_bytes)) } else { probe.host_peak_bytes.map(with_headroom) };
+    if let Some(mib) = host_bytes.map(|bytes| bytes.div_ceil(MIB)) {
+        lines.push((format!("docker run --memory={mib}m ..."), "Docker"));
+        lines.push((format!("resources: {{limits: {{memory: {mib}Mi}}}}"), "Kubernetes"));
+    }
+    let width = lines.iter().map(|(line, _)| line.len()).filter(|length| *length < 60).max().unwrap_or(0);
+    page.heading("What to set");
+    page.code(&lines.iter().map(|(line, note)| format!("{line:width$}  # {note}")).collect::<Vec<_>>().join("\n"));
+    let copies = match probe.peak_bytes.and_then(|peak| run.limit.cap_bytes.checked_div(peak)) {
+        None => String::new(),
+        Some(0 | 1) => " One copy fits under the cap.".into(),
+        Some(copies) => format!(" {} copies would fit under the cap (predicted).", count(copies)),
+    };
+    page.text(&format!("The limits are the peak at that batch, with up to 10% headroom.{copies}"));
+}
+
+/// The limit in the terms of the framework that was seen, or of each if none was.
+fn on_card(run: &Run, probe: &Probe) -> Vec<(String, &'static str)> {
+    let Some(pool) = probe.reserved_peak_bytes.or(probe.peak_bytes).map(|bytes| with_headroom(bytes).min(run.limit.capacity_bytes)) else { return Vec::new() };
+    let fraction = (100.0 * pool as f64 / run.limit.capacity_bytes as f64).ceil() / 100.0;
+    let mib = pool.div_ceil(MIB);
+    let all = [
+        ("pytorch", format!("torch.cuda.set_per_process_memory_fraction({fraction})"), "PyTorch"),
+        ("tensorflow keras", format!("tf.config.set_logical_device_configuration(tf.config.list_physical_devices(\"GPU\")[0], [tf.config.LogicalDeviceConfiguration(memory_limit={mib})])"), "TensorFlow"),
+        ("jax", format!("export XLA_CLIENT_MEM_FRACTION={fraction}"), "JAX"),
+        ("onnxruntime", format!("providers=[(\"CUDAExecutionProvider\", {{\"gpu_mem_limit\": {}}})]", mib * MIB), "ONNX Runtime"),
+    ];
+    let seen = match run.workload.kind {
+        WorkloadKind::Onnx => Some("onnxruntime"),
+        WorkloadKind::Command => run.script().and_then(|script| script.framework.as_deref()),
+        WorkloadKind::Candle | WorkloadKind::Custom => return Vec::new(),
+    };
+    all.into_iter().filter(|(names, ..)| seen.is_none_or(|seen| names.contains(seen))).map(|(_, line, note)| (line, note)).collect()
+}
