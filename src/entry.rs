@@ -37,7 +37,9 @@ pub fn main() -> ExitCode {
 
 fn enter(call: &Call, custom: Option<Loader>) -> ExitCode {
     if !meter::heap::is_installed() {
-        eprintln!("error: batchfit cannot measure this program, because its allocator is not installed. Add `batchfit::install!();` beside `main`");
+        eprintln!(
+            "error: batchfit cannot measure this program, because its allocator is not installed. Add `batchfit::install!();` beside `main`"
+        );
         return ExitCode::from(2);
     }
     if let Some(folder) = env::var_os(KEEPER_VARIABLE) {

@@ -53,11 +53,19 @@ pub struct Check {
 
 impl Check {
     fn plans(&self, name: Option<&str>, call: &Call) -> Result<Vec<Plan>> {
-        let batch = self.batch.ok_or_else(|| bad_input!("give the batch size to check with --batch N; `batchfit tune` finds one"))?;
+        let batch = self
+            .batch
+            .ok_or_else(|| bad_input!("give the batch size to check with --batch N; `batchfit tune` finds one"))?;
         if self.baseline.is_none() && (self.tolerance.is_some() || self.baseline_speed) {
-            return Err(bad_input!("--tolerance and --baseline-speed need a run to compare with. Add --baseline RUN.json"));
+            return Err(bad_input!(
+                "--tolerance and --baseline-speed need a run to compare with. Add --baseline RUN.json"
+            ));
         }
-        let baseline = self.baseline.clone().map(|path| Baseline { path, tolerance: self.tolerance.unwrap_or(DEFAULT_TOLERANCE), speed: self.baseline_speed });
+        let baseline = self.baseline.clone().map(|path| Baseline {
+            path,
+            tolerance: self.tolerance.unwrap_or(DEFAULT_TOLERANCE),
+            speed: self.baseline_speed,
+        });
         let task = Task::Check(Checking { batch, min_throughput: self.min_throughput, baseline, soak: self.soak });
         self.shared.plans(name, &task, call.custom.as_deref())
     }
@@ -65,13 +73,16 @@ impl Check {
 
 pub fn run(flags: Check, json: bool, call: &Call) -> Result<u8> {
     let has_workload = flags.shared.model.is_some() || !flags.shared.command.is_empty();
-    let default = Some(Path::new(DEFAULT_CONFIG)).filter(|path| !has_workload && call.custom.is_none() && path.exists());
+    let default =
+        Some(Path::new(DEFAULT_CONFIG)).filter(|path| !has_workload && call.custom.is_none() && path.exists());
     let (plans, outputs) = match flags.config.as_deref().or(default) {
         None if flags.only.is_some() => return Err(bad_input!("--only picks a check from a file. Add --config FILE")),
         None => (flags.plans(None, call)?, flags.outputs.clone()),
         Some(path) => {
             let checks = config::read(path, flags.only.as_deref(), has_workload, call)?;
-            let plans = |(name, check): &(Option<String>, Check)| check.plans(name.as_deref(), call).map_err(|error| config::within(path, name.as_deref(), &error));
+            let plans = |(name, check): &(Option<String>, Check)| {
+                check.plans(name.as_deref(), call).map_err(|error| config::within(path, name.as_deref(), &error))
+            };
             (checks.iter().map(plans).collect::<Result<Vec<_>>>()?.concat(), checks[0].1.outputs.clone())
         }
     };

@@ -24,7 +24,9 @@ pub fn within(path: &Path, name: Option<&str>, error: &dyn std::fmt::Display) ->
 
 /// At least one check. With `has_workload`, the command line's model or command replaces the file's.
 pub fn read(path: &Path, only: Option<&str>, has_workload: bool, call: &Call) -> Result<Vec<(Option<String>, Check)>> {
-    let mut top: Table = text::read_file(path, "a configuration file", LIMIT_BYTES)?.parse().map_err(|error| within(path, None, &error))?;
+    let mut top: Table = text::read_file(path, "a configuration file", LIMIT_BYTES)?
+        .parse()
+        .map_err(|error| within(path, None, &error))?;
     let mut checks = named_checks(&mut top).map_err(|why| within(path, None, &why))?;
     if let Some(only) = only {
         let names = checks.iter().filter_map(|(name, _)| name.clone()).collect::<Vec<_>>().join(", ");
@@ -34,10 +36,14 @@ pub fn read(path: &Path, only: Option<&str>, has_workload: bool, call: &Call) ->
         }
     }
     let parse = |(name, own): (Option<String>, Table)| {
-        let parsed = words(&top, &own, path.parent().unwrap_or(Path::new("")), has_workload, call).and_then(|words| match Cli::try_parse_from(words) {
-            Ok(Cli { command: Command::Check(check), .. }) => Ok(check),
-            Ok(_) => Err("only `check` reads this file".into()),
-            Err(error) => Err(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned()),
+        let parsed = words(&top, &own, path.parent().unwrap_or(Path::new("")), has_workload, call).and_then(|words| {
+            match Cli::try_parse_from(words) {
+                Ok(Cli { command: Command::Check(check), .. }) => Ok(check),
+                Ok(_) => Err("only `check` reads this file".into()),
+                Err(error) => {
+                    Err(error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned())
+                }
+            }
         });
         parsed.map_err(|why| within(path, name.as_deref(), &why)).map(|check| (name, check))
     };
@@ -54,7 +60,9 @@ fn named_checks(top: &mut Table) -> Result<Vec<(Option<String>, Table)>, String>
     };
     match top.remove("checks").or_else(|| top.remove("check")) {
         None => Ok(vec![(None, Table::new())]),
-        Some(Value::Table(checks)) if !checks.is_empty() => checks.into_iter().map(|(name, check)| Ok((Some(name), table(check)?))).collect(),
+        Some(Value::Table(checks)) if !checks.is_empty() => {
+            checks.into_iter().map(|(name, check)| Ok((Some(name), table(check)?))).collect()
+        }
         Some(Value::Array(checks)) if !checks.is_empty() => checks.into_iter().map(listed).collect(),
         Some(_) => Err(FORM.into()),
     }
@@ -73,16 +81,25 @@ fn words(top: &Table, own: &Table, dir: &Path, has_workload: bool, call: &Call) 
     let merged: Table = inherited.chain(own).map(|(key, value)| (key.replace('_', "-"), value.clone())).collect();
     let (mut flags, mut last): (Vec<String>, Vec<String>) = Default::default();
     for (key, value) in &merged {
-        let Some(argument) = arguments().find(|argument| name_of(argument) == *key).filter(|_| keys.contains(key)) else {
-            return Err(format!("unknown key `{key}`{}. The keys are the flags of `batchfit check --help`", text::suggestion(key, keys.iter().map(String::as_str).chain(["checks"]))));
+        let Some(argument) = arguments().find(|argument| name_of(argument) == *key).filter(|_| keys.contains(key))
+        else {
+            return Err(format!(
+                "unknown key `{key}`{}. The keys are the flags of `batchfit check --help`",
+                text::suggestion(key, keys.iter().map(String::as_str).chain(["checks"]))
+            ));
         };
         let mut values = scalars(value).ok_or_else(|| format!("`{key}` must be a value or a list of values"))?;
-        if let Some(first) = values.first_mut().filter(|first| PATHS.contains(&key.as_str()) && (key != "model" || dir.join(first).exists())) {
+        if let Some(first) = values
+            .first_mut()
+            .filter(|first| PATHS.contains(&key.as_str()) && (key != "model" || dir.join(first).exists()))
+        {
             *first = dir.join(&first).to_string_lossy().into_owned();
         }
         match (key.as_str(), argument.get_action(), value) {
             ("model" | "command", ..) if has_workload => {}
-            ("command", _, Value::String(line)) => last = shlex::split(line).ok_or("`command` has an unclosed quote")?,
+            ("command", _, Value::String(line)) => {
+                last = shlex::split(line).ok_or("`command` has an unclosed quote")?
+            }
             ("command", ..) => last = values,
             ("model", ..) => last = vec![values.join(",")],
             (_, ArgAction::SetTrue, Value::Boolean(on)) => flags.extend(on.then(|| format!("--{key}"))),
@@ -99,7 +116,10 @@ fn words(top: &Table, own: &Table, dir: &Path, has_workload: bool, call: &Call) 
     let split = call.words.iter().position(|word| word == "check").map_or(call.words.len(), |at| at + 1);
     let dashes = (!command.is_empty()).then(|| "--".to_owned());
     let early = call.words[..split].iter().cloned().chain(model.into_iter().chain(flags).map(Into::into));
-    Ok(early.chain(call.words[split..].iter().cloned()).chain(dashes.into_iter().chain(command).map(Into::into)).collect())
+    Ok(early
+        .chain(call.words[split..].iter().cloned())
+        .chain(dashes.into_iter().chain(command).map(Into::into))
+        .collect())
 }
 
 /// A value, or a list's or a table's values, as they would be typed.
@@ -111,7 +131,9 @@ fn scalars(value: &Value) -> Option<Vec<String>> {
     };
     match value {
         Value::Array(values) => values.iter().map(scalar).collect(),
-        Value::Table(values) => values.iter().map(|(name, value)| Some(format!("{name}={}", scalars(value)?.join(",")))).collect(),
+        Value::Table(values) => {
+            values.iter().map(|(name, value)| Some(format!("{name}={}", scalars(value)?.join(",")))).collect()
+        }
         _ => Some(vec![scalar(value)?]),
     }
 }

@@ -93,10 +93,14 @@ impl Shared {
     pub fn plans(&self, name: Option<&str>, task: &Task, custom: Option<&str>) -> Result<Vec<Plan>> {
         let subject = self.subject(custom)?;
         self.refuse_strays(&subject)?;
-        let each = |sizes: &[u64]| if sizes.is_empty() { vec![None] } else { distinct(sizes).into_iter().map(Some).collect() };
+        let each =
+            |sizes: &[u64]| if sizes.is_empty() { vec![None] } else { distinct(sizes).into_iter().map(Some).collect() };
         let mut plans = Vec::new();
         for device in distinct(&self.device) {
-            for (seq_len, image_size) in each(&self.seq_len).into_iter().flat_map(|tokens| each(&self.image_size).into_iter().map(move |side| (tokens, side))) {
+            for (seq_len, image_size) in each(&self.seq_len)
+                .into_iter()
+                .flat_map(|tokens| each(&self.image_size).into_iter().map(move |side| (tokens, side)))
+            {
                 plans.push(Plan {
                     name: name.map(str::to_owned),
                     subject: subject.clone(),
@@ -118,16 +122,34 @@ impl Shared {
     fn subject(&self, custom: Option<&str>) -> Result<Subject> {
         match (&self.model, self.command.is_empty(), custom) {
             (Some(name), true, _) => {
-                let onnx = OnnxOptions { library: self.onnxruntime.clone(), dims: self.dim.iter().cloned().collect(), shapes: self.input.iter().cloned().collect() };
-                Ok(Subject::Model { name: name.clone(), revision: self.revision.clone(), generated_weights: self.no_weights, onnx })
+                let onnx = OnnxOptions {
+                    library: self.onnxruntime.clone(),
+                    dims: self.dim.iter().cloned().collect(),
+                    shapes: self.input.iter().cloned().collect(),
+                };
+                Ok(Subject::Model {
+                    name: name.clone(),
+                    revision: self.revision.clone(),
+                    generated_weights: self.no_weights,
+                    onnx,
+                })
             }
             (None, false, _) => {
                 let steps = self.steps.map_or(Some(DEFAULT_STEPS), |steps| steps.0);
-                Ok(Subject::Command(Command { words: self.command.clone(), hook: !self.no_hook, steps, allow_writes: self.allow_writes }))
+                Ok(Subject::Command(Command {
+                    words: self.command.clone(),
+                    hook: !self.no_hook,
+                    steps,
+                    allow_writes: self.allow_writes,
+                }))
             }
             (None, true, Some(name)) => Ok(Subject::Custom { name: name.to_owned() }),
-            (Some(name), false, _) => Err(bad_input!("both the model `{name}` and a command were given. Give one; all of a command goes after the --")),
-            (None, true, None) => Err(bad_input!("give a model, such as `minilm`, or a command: -- python predict.py --batch-size {{batch}}")),
+            (Some(name), false, _) => Err(bad_input!(
+                "both the model `{name}` and a command were given. Give one; all of a command goes after the --"
+            )),
+            (None, true, None) => Err(bad_input!(
+                "give a model, such as `minilm`, or a command: -- python predict.py --batch-size {{batch}}"
+            )),
         }
     }
 
@@ -148,12 +170,19 @@ impl Shared {
             ("--steps", self.steps.is_some() && !wrapped),
         ];
         if let Some((flag, _)) = flags.iter().find(|(_, stray)| *stray) {
-            return Err(bad_input!("{flag} does not apply to {}. Leave it out", if wrapped { "a command, which makes that choice itself" } else { "this model" }));
+            return Err(bad_input!(
+                "{flag} does not apply to {}. Leave it out",
+                if wrapped { "a command, which makes that choice itself" } else { "this model" }
+            ));
         }
-        for (mark, flag, sizes) in [("{seq_len}", "--seq-len", &self.seq_len), ("{image_size}", "--image-size", &self.image_size)] {
+        for (mark, flag, sizes) in
+            [("{seq_len}", "--seq-len", &self.seq_len), ("{image_size}", "--image-size", &self.image_size)]
+        {
             match (self.command.iter().any(|word| word.contains(mark)), sizes.is_empty()) {
                 (true, true) => return Err(bad_input!("the command has {mark}, so give its value with {flag}")),
-                (false, false) if wrapped => return Err(bad_input!("{flag} would not reach the command. Put {mark} where its value belongs")),
+                (false, false) if wrapped => {
+                    return Err(bad_input!("{flag} would not reach the command. Put {mark} where its value belongs"));
+                }
                 _ => {}
             }
         }
@@ -162,7 +191,12 @@ impl Shared {
 }
 
 fn distinct<T: Clone + PartialEq>(values: &[T]) -> Vec<T> {
-    values.iter().enumerate().filter(|(index, value)| !values[..*index].contains(value)).map(|(_, value)| value.clone()).collect()
+    values
+        .iter()
+        .enumerate()
+        .filter(|(index, value)| !values[..*index].contains(value))
+        .map(|(_, value)| value.clone())
+        .collect()
 }
 
 #[derive(Args, Clone)]

@@ -38,7 +38,14 @@ pub fn man(command: clap::Command, json: bool) -> Result<()> {
         top.render_synopsis_section(&mut page)?;
         top.render_description_section(&mut page)?;
         for sub in command.get_subcommands() {
-            page.extend(format!(".SH \"BATCHFIT {}\"\n{}\n", sub.get_name().to_uppercase(), sub.get_about().unwrap_or_default()).as_bytes());
+            page.extend(
+                format!(
+                    ".SH \"BATCHFIT {}\"\n{}\n",
+                    sub.get_name().to_uppercase(),
+                    sub.get_about().unwrap_or_default()
+                )
+                .as_bytes(),
+            );
             let mut options = Vec::new();
             clap_mangen::Man::new(sub.clone()).render_options_section(&mut options)?;
             page.extend(String::from_utf8_lossy(&options).replace(".SH ", ".SS ").as_bytes());

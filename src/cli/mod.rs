@@ -19,7 +19,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use crate::jobs::Program;
 use crate::run::{Result, text};
 
-const EXAMPLES: &str = "Finds the largest and the fastest batch size that fits in memory, and says what filled it when one does not.
+const EXAMPLES: &str =
+    "Finds the largest and the fastest batch size that fits in memory, and says what filled it when one does not.
 
   batchfit tune minilm --memory 512MiB
   batchfit tune sentence-transformers/all-MiniLM-L6-v2 --seq-len 128,256
@@ -56,7 +57,9 @@ enum Command {
     /// List the built-in models and the supported families
     Models,
     /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        shell: clap_complete::Shell,
+    },
     /// Print the manual page
     Man,
 }

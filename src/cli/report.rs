@@ -11,7 +11,9 @@ use crate::run::Result;
 
 /// Draw a run's reports again, or compare several runs
 #[derive(Args)]
-#[command(before_help = "  batchfit report reports/example/run.json\n  batchfit report f32/run.json f16/run.json --out compared")]
+#[command(
+    before_help = "  batchfit report reports/example/run.json\n  batchfit report f32/run.json f16/run.json --out compared"
+)]
 pub struct Report {
     /// Run files, or the folders that hold them. One run is drawn beside its file
     #[arg(required = true, value_name = "RUN.json")]

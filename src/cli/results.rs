@@ -27,7 +27,9 @@ impl Outputs {
         for path in self.junit.iter().chain(&self.markdown) {
             let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
             let attempt = || match path.metadata() {
-                Ok(meta) if meta.is_file() || meta.is_dir() => std::fs::File::options().append(true).open(path).map(drop),
+                Ok(meta) if meta.is_file() || meta.is_dir() => {
+                    std::fs::File::options().append(true).open(path).map(drop)
+                }
                 Ok(_) => Ok(()),
                 Err(_) => std::fs::create_dir_all(dir).and_then(|()| tempfile::tempfile_in(dir)).map(drop),
             };
@@ -65,8 +67,14 @@ pub fn execute(plans: &[Plan], outputs: &Outputs, call: &Call) -> Result<Finishe
     outputs.try_files()?;
     let live = Arc::new(screen::Live::new());
     let name = |word: &std::ffi::OsString| Path::new(word).file_name().unwrap_or(word).to_string_lossy().into_owned();
-    let command_line = call.words.first().map(name).into_iter().chain(call.words.iter().skip(1).map(|word| word.to_string_lossy().into_owned()));
-    let context = Context { program: call.program.clone(), command_line: command_line.collect(), progress: live.clone() };
+    let command_line = call
+        .words
+        .first()
+        .map(name)
+        .into_iter()
+        .chain(call.words.iter().skip(1).map(|word| word.to_string_lossy().into_owned()));
+    let context =
+        Context { program: call.program.clone(), command_line: command_line.collect(), progress: live.clone() };
     let done = jobs::execute(plans, &outputs.destination(), &context);
     live.clear();
     let (runs, dir) = done?;
@@ -83,6 +91,7 @@ impl Finished {
 
     /// An interruption outranks all. Then a run with no answer outranks one whose answer is no.
     pub fn exit_code(&self) -> u8 {
-        jobs::interruption().map_or_else(|| self.runs.iter().map(Run::exit_code).max().unwrap_or(0), |signal| 128 + signal)
+        jobs::interruption()
+            .map_or_else(|| self.runs.iter().map(Run::exit_code).max().unwrap_or(0), |signal| 128 + signal)
     }
 }

@@ -53,7 +53,10 @@ pub struct Live {
 impl Live {
     pub fn new() -> Self {
         let bar = if plain() { ProgressBar::hidden() } else { ProgressBar::new_spinner() };
-        bar.set_style(ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()));
+        bar.set_style(
+            ProgressStyle::with_template("{spinner} {elapsed:>3} {wide_msg}")
+                .unwrap_or_else(|_| ProgressStyle::default_spinner()),
+        );
         if !bar.is_hidden() {
             bar.enable_steady_tick(Duration::from_millis(200));
         }
@@ -77,7 +80,9 @@ impl Progress for Live {
     fn status(&self, doing: &str) {
         if !self.bar.is_hidden() {
             self.bar.set_message(text::one_line(doing));
-        } else if doing.starts_with("Probe") || doing.starts_with("Downloading") && self.is_news(doing.split(':').next().unwrap_or(doing)) {
+        } else if doing.starts_with("Probe")
+            || doing.starts_with("Downloading") && self.is_news(doing.split(':').next().unwrap_or(doing))
+        {
             say(doing);
         }
     }

@@ -50,7 +50,12 @@ pub fn run(flags: Tune, json: bool, call: &Call) -> Result<u8> {
     if flags.batches.iter().min().zip(flags.max_batch).is_some_and(|(least, most)| *least > most) {
         return Err(bad_input!("every one of --batches is above --max-batch. Leave out one of the two"));
     }
-    let task = Task::Tune(Tuning { strategy: flags.search, batches: flags.batches, max_batch: flags.max_batch, time_budget: flags.time_budget });
+    let task = Task::Tune(Tuning {
+        strategy: flags.search,
+        batches: flags.batches,
+        max_batch: flags.max_batch,
+        time_budget: flags.time_budget,
+    });
     let finished = results::execute(&flags.shared.plans(None, &task, call.custom.as_deref())?, &flags.outputs, call)?;
     match flags.print {
         Some(which) => print_number(&finished.runs, which)?,
@@ -60,7 +65,8 @@ pub fn run(flags: Tune, json: bool, call: &Call) -> Result<u8> {
 }
 
 fn print_number(runs: &[Run], which: Which) -> Result<()> {
-    let batch = |run: &Run| if which == Which::Largest { run.answer.largest_batch } else { run.answer.recommended_batch };
+    let batch =
+        |run: &Run| if which == Which::Largest { run.answer.largest_batch } else { run.answer.recommended_batch };
     let Some(run) = runs.iter().min_by_key(|run| batch(run)) else { return Ok(()) };
     let Some(number) = batch(run).filter(|_| runs.iter().all(|run| run.exit_code() == 0)) else {
         screen::say(&format!("{} {}", pages::headline(run), pages::recommendation(run).unwrap_or_default()));

@@ -68,7 +68,10 @@ pub fn shape(text: &str) -> Result<(String, Vec<Option<u64>>), String> {
         "batch" | "{batch}" | "N" | "-1" => Ok(None),
         size => whole(size, 0, 1 << 31).map(Some).map_err(|_| FORM.to_owned()),
     };
-    Ok((name.to_owned(), axes.trim_matches(['[', ']', '(', ')']).split([',', 'x']).map(axis).collect::<Result<_, _>>()?))
+    Ok((
+        name.to_owned(),
+        axes.trim_matches(['[', ']', '(', ')']).split([',', 'x']).map(axis).collect::<Result<_, _>>()?,
+    ))
 }
 
 #[cfg(test)]

@@ -62,8 +62,14 @@ pub fn inventory() -> Inventory {
     let variable = env::var_os("CUDA_VISIBLE_DEVICES").map(|list| list.to_string_lossy().into_owned());
     let visible = in_cuda_order(&cards, variable.as_deref(), &mut inventory.notes);
     for card in cards.iter().filter(|card| visible.iter().all(|seen| seen.uuid != card.uuid)) {
-        let why = variable.as_ref().map_or("CUDA does not offer it whole".into(), |list| format!("CUDA_VISIBLE_DEVICES is `{list}`"));
-        inventory.notes.push(format!("{} (nvidia-smi's GPU {}) is hidden: {why}.", card.name, card.nvml_index.unwrap_or(0)));
+        let why = variable
+            .as_ref()
+            .map_or("CUDA does not offer it whole".into(), |list| format!("CUDA_VISIBLE_DEVICES is `{list}`"));
+        inventory.notes.push(format!(
+            "{} (nvidia-smi's GPU {}) is hidden: {why}.",
+            card.name,
+            card.nvml_index.unwrap_or(0)
+        ));
     }
     if cards.is_empty() {
         inventory.unusable_gpu = inventory.notes.first().cloned();

@@ -50,12 +50,18 @@ pub fn read_cards(notes: &mut Vec<String>) -> Result<Vec<Device>, Absence> {
 
 /// A MIG instance. CUDA can use one that NVML will not describe.
 pub fn read_partition(uuid: &str) -> Device {
-    NVML.as_ref().ok().and_then(|nvml| Some(describe(&nvml.device_by_uuid(uuid).ok()?, uuid.to_owned()))).unwrap_or_else(|| Device {
-        name: "MIG instance".into(),
-        uuid: Some(uuid.to_owned()),
-        notes: vec!["NVML refused the query for this MIG instance, so its memory is not known. Give it with --memory.".into()],
-        ..Device::default()
-    })
+    NVML.as_ref()
+        .ok()
+        .and_then(|nvml| Some(describe(&nvml.device_by_uuid(uuid).ok()?, uuid.to_owned())))
+        .unwrap_or_else(|| Device {
+            name: "MIG instance".into(),
+            uuid: Some(uuid.to_owned()),
+            notes: vec![
+                "NVML refused the query for this MIG instance, so its memory is not known. Give it with --memory."
+                    .into(),
+            ],
+            ..Device::default()
+        })
 }
 
 /// The same card, with its memory and processes as they are now.
@@ -69,7 +75,10 @@ fn describe(card: &nvml_wrapper::Device, uuid: String) -> Device {
         name: card.name().unwrap_or_else(|_| "NVIDIA GPU".into()),
         uuid: Some(uuid),
         pci_address: card.pci_info().ok().map(|pci| pci.bus_id),
-        compute_capability: card.cuda_compute_capability().ok().map(|version| format!("{}.{}", version.major, version.minor)),
+        compute_capability: card
+            .cuda_compute_capability()
+            .ok()
+            .map(|version| format!("{}.{}", version.major, version.minor)),
         ..Device::default()
     };
     with_memory(card, fixed)
@@ -92,15 +101,20 @@ fn with_memory(card: &nvml_wrapper::Device, mut device: Device) -> Device {
         }
         Err(NvmlError::NotSupported) => {
             let host = super::cpu();
-            (device.total_bytes, device.free_bytes, device.used_bytes) = (host.total_bytes, host.free_bytes, host.used_bytes);
-            device.notes.push("This GPU has unified memory: it shares the host's, so these are the host's figures.".into());
+            (device.total_bytes, device.free_bytes, device.used_bytes) =
+                (host.total_bytes, host.free_bytes, host.used_bytes);
+            device
+                .notes
+                .push("This GPU has unified memory: it shares the host's, so these are the host's figures.".into());
         }
         Err(NvmlError::NoPermission) => device.notes.push(
             "NVML refused to give this card's memory, as it does under MIG. \
              Name an instance from `nvidia-smi -L` in CUDA_VISIBLE_DEVICES, or give the size with --memory."
                 .into(),
         ),
-        Err(error) => device.notes.push(format!("NVML cannot give this card's memory ({error}). Give it with --memory.")),
+        Err(error) => {
+            device.notes.push(format!("NVML cannot give this card's memory ({error}). Give it with --memory."))
+        }
     }
     device
 }

@@ -62,42 +62,66 @@ fn untraced(failure: &Probe) -> Trace {
 /// The footprint at the moment shown. The overhead is the probe's own, since tracing adds to it.
 fn needed(evidence: &Evidence, tensor_bytes: u64, request_bytes: u64) -> u64 {
     let failure = evidence.failure;
-    let with_overhead = |refusal: Refusal| tensor_bytes.saturating_add(refusal.needed_bytes.saturating_sub(refusal.tensor_bytes()));
-    let idle = evidence.run.probes.iter().filter(|probe| probe.fits()).filter_map(|probe| Some(probe.parts().map_or(probe.peak_bytes?, |parts| parts[0])));
+    let with_overhead =
+        |refusal: Refusal| tensor_bytes.saturating_add(refusal.needed_bytes.saturating_sub(refusal.tensor_bytes()));
+    let idle = evidence
+        .run
+        .probes
+        .iter()
+        .filter(|probe| probe.fits())
+        .filter_map(|probe| Some(probe.parts().map_or(probe.peak_bytes?, |parts| parts[0])));
     let guess = || idle.min().map(|overhead| overhead.saturating_add(tensor_bytes));
     let shown = failure.refusal.or(evidence.traced_refusal).map(with_overhead).or_else(guess).unwrap_or(0);
     // A framework that refused a request itself never held it.
     let unheld = if failure.message.is_some() { request_bytes } else { 0 };
-    let measured = failure.refusal.map_or(failure.peak_bytes.unwrap_or(0).saturating_add(unheld), |refusal| refusal.needed_bytes);
+    let measured =
+        failure.refusal.map_or(failure.peak_bytes.unwrap_or(0).saturating_add(unheld), |refusal| refusal.needed_bytes);
     if shown > failure.cap_bytes { shown } else { measured }.max(tensor_bytes)
 }
 
 /// Adds the shape in terms of the batch, where the forecast's tensor is the same one.
 fn with_forecast(traced: &Traced, forecast: Option<&Forecast>, batch: u64) -> Buffer {
-    let expected = traced.step.and_then(|step| forecast?.tensor(step, batch)).filter(|tensor| tensor.shape == traced.buffer.shape);
+    let expected =
+        traced.step.and_then(|step| forecast?.tensor(step, batch)).filter(|tensor| tensor.shape == traced.buffer.shape);
     Buffer { symbolic_shape: expected.and_then(|tensor| tensor.symbolic_shape), ..traced.buffer.clone() }
 }
 
 /// A refused request never became a tensor. It is the forecast's if the bytes agree, and else scratch.
 fn name_refused(request: &mut Buffer, expected: Option<Buffer>) {
     // ONNX Runtime rounds a request up to 256 bytes.
-    if let Some(tensor) = expected.filter(|tensor| request.shape.is_none() && [tensor.bytes, tensor.bytes.next_multiple_of(256)].contains(&request.bytes)) {
-        *request = Buffer { bytes: request.bytes, op: request.op.take().or(tensor.op), layer: request.layer.take().or(tensor.layer), ..tensor };
+    if let Some(tensor) = expected.filter(|tensor| {
+        request.shape.is_none() && [tensor.bytes, tensor.bytes.next_multiple_of(256)].contains(&request.bytes)
+    }) {
+        *request = Buffer {
+            bytes: request.bytes,
+            op: request.op.take().or(tensor.op),
+            layer: request.layer.take().or(tensor.layer),
+            ..tensor
+        };
     }
 }
 
 /// Largest first, with rows for the small and the unattributed, so that they add up to `live_bytes`.
 fn rows(buffers: Vec<Buffer>, live_bytes: u64, traced: bool) -> Vec<Buffer> {
     let listed = size::total(buffers.iter().map(|buffer| buffer.bytes));
-    let known = |buffer: &Buffer| buffer.shape.is_some() || buffer.op.is_some() || buffer.layer.is_some() || buffer.kind != Kind::Scratch;
+    let known = |buffer: &Buffer| {
+        buffer.shape.is_some() || buffer.op.is_some() || buffer.layer.is_some() || buffer.kind != Kind::Scratch
+    };
     let (mut rows, unknown): (Vec<_>, Vec<_>) = buffers.into_iter().partition(known);
     rows.sort_by_key(|row| Reverse(row.bytes));
     let cut = size::total(rows.drain(MOST_ROWS.min(rows.len())..).map(|row| row.bytes));
     // A census lists every buffer of some size, so a large remainder is one that a framework did not list.
     let rest = live_bytes.saturating_sub(listed);
     let small = if traced && rest <= (live_bytes / 50).max(size::MIB) { rest } else { 0 };
-    let groups = [(Group::Small, cut + small), (Group::Unattributed, size::total(unknown.iter().map(|row| row.bytes).chain([rest - small])))];
-    rows.extend(groups.into_iter().filter(|(_, bytes)| *bytes > 0).map(|(group, bytes)| Buffer { bytes, group: Some(group), ..Buffer::default() }));
+    let groups = [
+        (Group::Small, cut + small),
+        (Group::Unattributed, size::total(unknown.iter().map(|row| row.bytes).chain([rest - small]))),
+    ];
+    rows.extend(groups.into_iter().filter(|(_, bytes)| *bytes > 0).map(|(group, bytes)| Buffer {
+        bytes,
+        group: Some(group),
+        ..Buffer::default()
+    }));
     rows.sort_by_key(|row| Reverse(row.bytes));
     rows
 }
@@ -113,14 +137,18 @@ fn totals<'a>(rows: impl Iterator<Item = (Option<String>, &'a Buffer)>) -> Vec<T
     totals.sort_by_key(|total| Reverse(total.bytes));
     if totals.len() > MOST_TOTALS {
         let rest = totals.split_off(MOST_TOTALS - 1);
-        totals.push(Total { name: format!("{} others", rest.len()), bytes: size::total(rest.iter().map(|total| total.bytes)) });
+        totals.push(Total {
+            name: format!("{} others", rest.len()),
+            bytes: size::total(rest.iter().map(|total| total.bytes)),
+        });
     }
     totals
 }
 
 /// The pass as it ran, then as it would have gone on.
 fn timeline(trace: &Trace, forecast: Option<&Forecast>, tensor_bytes: u64) -> Vec<TimelinePoint> {
-    let point = |bytes, buffer: &Buffer, predicted| TimelinePoint { step: 0, bytes, layer: buffer.layer.clone(), predicted };
+    let point =
+        |bytes, buffer: &Buffer, predicted| TimelinePoint { step: 0, bytes, layer: buffer.layer.clone(), predicted };
     let mut points: Vec<_> = trace.steps.iter().map(|step| point(step.live_bytes, &step.tensor, false)).collect();
     if let Some(request) = trace.request.as_ref().filter(|_| trace.refused && !trace.while_loading) {
         points.push(point(tensor_bytes, &request.buffer, false));
@@ -147,11 +175,27 @@ mod tests {
     use super::*;
 
     fn long_pass() -> Trace {
-        let buffer = |index: u64| Buffer { bytes: 5000 + index, op: Some("add".into()), layer: Some(format!("layer.{index}")), ..Buffer::default() };
-        let step = |index| Step { tensor: buffer(index), live_bytes: if index == 54_321 { 1 << 30 } else { index }, ..Step::default() };
+        let buffer = |index: u64| Buffer {
+            bytes: 5000 + index,
+            op: Some("add".into()),
+            layer: Some(format!("layer.{index}")),
+            ..Buffer::default()
+        };
+        let step = |index| Step {
+            tensor: buffer(index),
+            live_bytes: if index == 54_321 { 1 << 30 } else { index },
+            ..Step::default()
+        };
         let live: Vec<_> = (0..100_000).map(|index| Traced { buffer: buffer(index), step: None }).collect();
         let live_bytes = 77 + live.iter().map(|row| row.buffer.bytes).sum::<u64>();
-        Trace { steps: (0..100_000).map(step).collect(), request: live.first().cloned(), refused: true, live, live_bytes, ..Trace::default() }
+        Trace {
+            steps: (0..100_000).map(step).collect(),
+            request: live.first().cloned(),
+            refused: true,
+            live,
+            live_bytes,
+            ..Trace::default()
+        }
     }
 
     #[test]
@@ -173,7 +217,10 @@ mod tests {
         assert!(report.timeline.iter().any(|point| (point.step, point.bytes) == (54_321, 1 << 30)));
         assert_eq!(report.live.iter().map(|row| row.bytes).sum::<u64>(), trace.live_bytes);
         for totals in [&report.by_kind, &report.by_layer, &report.by_op] {
-            assert_eq!(totals.iter().map(|total| total.bytes).sum::<u64>() + report.overhead_bytes, report.needed_bytes);
+            assert_eq!(
+                totals.iter().map(|total| total.bytes).sum::<u64>() + report.overhead_bytes,
+                report.needed_bytes
+            );
         }
     }
 

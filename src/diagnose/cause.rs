@@ -25,7 +25,9 @@ pub fn of_log(facts: &Facts) -> Cause {
     // With no totals, a failure in the middle of a graph still shows that the weights had fitted.
     let inside_a_graph = facts.memory == Some(Memory::Device) && (facts.node.is_some() || !facts.holders.is_empty());
     match facts.stated_cause {
-        Some(Cause::WorkingSet) if facts.capacity_bytes.is_some_and(|capacity| request > capacity) => Cause::SingleTensor,
+        Some(Cause::WorkingSet) if facts.capacity_bytes.is_some_and(|capacity| request > capacity) => {
+            Cause::SingleTensor
+        }
         Some(cause) => cause,
         None if small_pool && Some(request) < facts.card_bytes => Cause::OtherProcess,
         None if request > facts.capacity_bytes.unwrap_or(beyond_any_machine) => Cause::SingleTensor,
@@ -41,7 +43,11 @@ pub fn of_log(facts: &Facts) -> Cause {
 
 /// What is neither free nor the framework's.
 pub fn outside(facts: &Facts) -> Option<u64> {
-    Some(facts.capacity_bytes?.saturating_sub(total([facts.free_bytes?, facts.reserved_bytes.or(facts.allocated_bytes)?])))
+    Some(
+        facts
+            .capacity_bytes?
+            .saturating_sub(total([facts.free_bytes?, facts.reserved_bytes.or(facts.allocated_bytes)?])),
+    )
 }
 
 /// The cause of one of batchfit's own failures, in plain words with the arithmetic done.
@@ -53,46 +59,136 @@ pub fn of_run(report: &AllocationReport, evidence: &Evidence) -> (Cause, String)
         Some(peak) => format!("Batch {batch} needs {} (predicted)", bytes(peak)),
         None => format!("Batch {batch} needs at least {}", bytes(report.needed_bytes)),
     };
-    let of_kind = |kind| total(report.live.iter().chain(&report.request).filter(|row| row.kind == kind && row.group.is_none()).map(|row| row.bytes));
+    let of_kind = |kind| {
+        total(
+            report
+                .live
+                .iter()
+                .chain(&report.request)
+                .filter(|row| row.kind == kind && row.group.is_none())
+                .map(|row| row.bytes),
+        )
+    };
     let weights = evidence.weights_bytes.unwrap_or(0).max(of_kind(Kind::Weight));
     let tensors = report.needed_bytes - report.overhead_bytes;
     let work = tensors.saturating_sub(of_kind(Kind::Weight));
-    let request = report.request.as_ref().filter(|request| request.kind != Kind::Weight && request.bytes > report.cap_bytes);
-    let while_loading = evidence.trace.as_ref().map_or(failure.script.is_none() && failure.weights_bytes.is_none(), |trace| trace.while_loading);
+    let request =
+        report.request.as_ref().filter(|request| request.kind != Kind::Weight && request.bytes > report.cap_bytes);
+    let while_loading = evidence
+        .trace
+        .as_ref()
+        .map_or(failure.script.is_none() && failure.weights_bytes.is_none(), |trace| trace.while_loading);
     let named = report.sizes_only.is_none();
     let predicted_within = |bytes| report.predicted_peak_bytes.is_some() && need <= bytes;
 
     if evidence.stated_cause == Some(Cause::SharedMemory) {
-        (Cause::SharedMemory, "Loader workers pass batches through /dev/shm, and it filled up. The device itself was not full.".into())
+        (
+            Cause::SharedMemory,
+            "Loader workers pass batches through /dev/shm, and it filled up. The device itself was not full.".into(),
+        )
     } else if failure.exhausted == Some(Memory::Host) && !run.device.is_cpu() {
         let held = crate::run::size::reading(failure.host_peak_bytes);
-        (Cause::HostKilled, format!("The host's memory ran out, not the card's: the processes held {held} of it. Loader workers and their queued batches are the usual holders."))
+        (
+            Cause::HostKilled,
+            format!(
+                "The host's memory ran out, not the card's: the processes held {held} of it. Loader workers and their queued batches are the usual holders."
+            ),
+        )
     } else if evidence.stated_cause == Some(Cause::Cap) {
-        let own = failure.script.as_ref().and_then(|script| script.own_limit_bytes).map_or(String::new(), |own| format!(" of {}", bytes(own)));
+        let own = failure
+            .script
+            .as_ref()
+            .and_then(|script| script.own_limit_bytes)
+            .map_or(String::new(), |own| format!(" of {}", bytes(own)));
         (Cause::Cap, format!("The script's own memory limit{own} was reached, and it is below the cap of {cap}."))
-    } else if failure.refusal.is_some_and(|refusal| refusal.by_device) || limit.lowered() && predicted_within(limit.requested_cap_bytes) {
+    } else if failure.refusal.is_some_and(|refusal| refusal.by_device)
+        || limit.lowered() && predicted_within(limit.requested_cap_bytes)
+    {
         let asked = bytes(limit.requested_cap_bytes);
-        (Cause::OtherProcess, format!("{needs}. The cap that was asked for is {asked}, but other processes hold so much of {} that it was not free.", run.device.id))
+        (
+            Cause::OtherProcess,
+            format!(
+                "{needs}. The cap that was asked for is {asked}, but other processes hold so much of {} that it was not free.",
+                run.device.id
+            ),
+        )
     } else if while_loading || weights > report.cap_bytes {
-        let weights = if evidence.weights_bytes.is_some() { bytes(weights) } else { format!("at least {}", bytes(weights)) };
-        (Cause::Weights, format!("The weights take {weights}, and with the process's own overhead that is over the cap of {cap}, so no batch will fit. {needs}."))
+        let weights =
+            if evidence.weights_bytes.is_some() { bytes(weights) } else { format!("at least {}", bytes(weights)) };
+        (
+            Cause::Weights,
+            format!(
+                "The weights take {weights}, and with the process's own overhead that is over the cap of {cap}, so no batch will fit. {needs}."
+            ),
+        )
     } else if let Some(request) = request {
         let times = crate::run::size::figure(request.bytes as f64 / report.cap_bytes.max(1) as f64);
-        (Cause::SingleTensor, format!("One request, {}, is {}: {times} times the cap of {cap} by itself.", request.describe(), bytes(request.bytes)))
+        (
+            Cause::SingleTensor,
+            format!(
+                "One request, {}, is {}: {times} times the cap of {cap} by itself.",
+                request.describe(),
+                bytes(request.bytes)
+            ),
+        )
     } else if evidence.checking && predicted_within(limit.capacity_bytes) {
         let (capacity, fraction) = (bytes(limit.capacity_bytes), crate::run::size::share(limit.fraction));
-        (Cause::Cap, format!("{needs}, which is {} of the {capacity} there is. The fraction of {fraction} stopped it at {cap}, not the device.", percent(need, limit.capacity_bytes)))
+        (
+            Cause::Cap,
+            format!(
+                "{needs}, which is {} of the {capacity} there is. The fraction of {fraction} stopped it at {cap}, not the device.",
+                percent(need, limit.capacity_bytes)
+            ),
+        )
     } else if named && of_kind(Kind::Cache) > work / 2 {
-        (Cause::KvCache, format!("The key-value cache holds {} of the {} that the pass had made. It grows with the batch and with every token. {needs}, and the cap is {cap}.", bytes(of_kind(Kind::Cache)), bytes(work)))
-    } else if named && report.overhead_bytes > report.cap_bytes / 2 && (failure.script.is_none() || run.answer.largest_batch.is_none()) {
-        (Cause::Fragmentation, format!("Tensors account for only {}. The other {} is the runtime, its libraries, and memory that was freed but not given back. Together they pass the cap of {cap}.", bytes(tensors), bytes(report.overhead_bytes)))
+        (
+            Cause::KvCache,
+            format!(
+                "The key-value cache holds {} of the {} that the pass had made. It grows with the batch and with every token. {needs}, and the cap is {cap}.",
+                bytes(of_kind(Kind::Cache)),
+                bytes(work)
+            ),
+        )
+    } else if named
+        && report.overhead_bytes > report.cap_bytes / 2
+        && (failure.script.is_none() || run.answer.largest_batch.is_none())
+    {
+        (
+            Cause::Fragmentation,
+            format!(
+                "Tensors account for only {}. The other {} is the runtime, its libraries, and memory that was freed but not given back. Together they pass the cap of {cap}.",
+                bytes(tensors),
+                bytes(report.overhead_bytes)
+            ),
+        )
     } else if named {
-        let sum = format!("{} of weights + {} made by the pass + {} of overhead = {}, over the cap of {cap}.", bytes(tensors - work), bytes(work), bytes(report.overhead_bytes), bytes(report.needed_bytes));
-        (Cause::WorkingSet, [Some(sum), largest_layers(report), report.predicted_peak_bytes.map(|_| format!("{needs}."))].into_iter().flatten().collect::<Vec<_>>().join(" "))
+        let sum = format!(
+            "{} of weights + {} made by the pass + {} of overhead = {}, over the cap of {cap}.",
+            bytes(tensors - work),
+            bytes(work),
+            bytes(report.overhead_bytes),
+            bytes(report.needed_bytes)
+        );
+        (
+            Cause::WorkingSet,
+            [Some(sum), largest_layers(report), report.predicted_peak_bytes.map(|_| format!("{needs}."))]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join(" "),
+        )
     } else if (evidence.peak_at)(1).is_some_and(|peak| peak < report.cap_bytes) || run.answer.largest_batch.is_some() {
-        (Cause::WorkingSet, format!("Smaller batches fit, so what the job holds for each sample fills the memory. {needs}, and the cap is {cap}."))
+        (
+            Cause::WorkingSet,
+            format!(
+                "Smaller batches fit, so what the job holds for each sample fills the memory. {needs}, and the cap is {cap}."
+            ),
+        )
     } else {
-        (Cause::Undetermined, format!("{needs}, and the cap is {cap}. Nothing shows how much of that depends on the batch."))
+        (
+            Cause::Undetermined,
+            format!("{needs}, and the cap is {cap}. Nothing shows how much of that depends on the batch."),
+        )
     }
 }
 
@@ -106,6 +202,9 @@ fn largest_layers(report: &AllocationReport) -> Option<String> {
         }
     }
     layers.sort_by_key(|(_, sum)| std::cmp::Reverse(*sum));
-    let held = |(name, sum): &(&str, u64)| format!("{} {}{name}", bytes(*sum), if name.starts_with("after ") { "" } else { "in " });
-    (!layers.is_empty()).then(|| format!("The pass holds {}.", layers.iter().take(2).map(held).collect::<Vec<_>>().join(", and ")))
+    let held = |(name, sum): &(&str, u64)| {
+        format!("{} {}{name}", bytes(*sum), if name.starts_with("after ") { "" } else { "in " })
+    };
+    (!layers.is_empty())
+        .then(|| format!("The pass holds {}.", layers.iter().take(2).map(held).collect::<Vec<_>>().join(", and ")))
 }

@@ -14,14 +14,21 @@ fn fix(advice: String) -> Fix {
 }
 
 pub fn propose(report: &AllocationReport, evidence: &Evidence) -> Vec<Fix> {
-    let same = Trial { batch: report.batch, cap_bytes: evidence.run.limit.cap_bytes, input: evidence.run.workload.input };
+    let same =
+        Trial { batch: report.batch, cap_bytes: evidence.run.limit.cap_bytes, input: evidence.run.workload.input };
     let smaller = smaller_batch(report, evidence, same);
     let training = training(report, evidence, smaller.as_ref().and_then(|fix| Some(fix.trial?.batch)));
     let setting = match report.cause {
         Cause::SharedMemory => Some("Enlarge /dev/shm (docker run --shm-size=8g), or use fewer loader workers"),
-        Cause::HostKilled => Some("Use fewer loader workers or a shorter prefetch queue, or give the job more host memory"),
-        Cause::OtherProcess => Some("End the processes that hold the device, or choose another; `batchfit devices` lists both"),
-        Cause::Cap if evidence.stated_cause == Some(Cause::Cap) => Some("Raise or remove the memory limit in the script"),
+        Cause::HostKilled => {
+            Some("Use fewer loader workers or a shorter prefetch queue, or give the job more host memory")
+        }
+        Cause::OtherProcess => {
+            Some("End the processes that hold the device, or choose another; `batchfit devices` lists both")
+        }
+        Cause::Cap if evidence.stated_cause == Some(Cause::Cap) => {
+            Some("Raise or remove the memory limit in the script")
+        }
         _ => None,
     };
     let mut fixes: Vec<Fix> = setting.map(|advice| fix(advice.into())).into_iter().chain(smaller).collect();
@@ -58,13 +65,26 @@ fn more_memory(report: &AllocationReport, evidence: &Evidence, same: Trial) -> O
     let hundredths = ((wanted as f64 / limit.capacity_bytes as f64) * 100.0).ceil().min(100.0);
     let (advice, flags, cap_bytes) = if need <= limit.capacity_bytes && hundredths / 100.0 > limit.fraction {
         let fraction = hundredths / 100.0;
-        (format!("Raise the fraction for batch {batch}"), format!("--fraction {fraction}"), Limit::new(limit.capacity_bytes, fraction).cap_bytes)
+        (
+            format!("Raise the fraction for batch {batch}"),
+            format!("--fraction {fraction}"),
+            Limit::new(limit.capacity_bytes, fraction).cap_bytes,
+        )
     } else {
         let capacity = ((wanted as f64 / limit.fraction) as u64).checked_next_multiple_of(16 * MIB)?;
         let least = if report.predicted_peak_bytes.is_some() { "" } else { "at least " };
-        (format!("Give batch {batch} {least}{} of memory", bytes(capacity)), format!("--memory {}", flag_bytes(capacity)), Limit::new(capacity, limit.fraction).cap_bytes)
+        (
+            format!("Give batch {batch} {least}{} of memory", bytes(capacity)),
+            format!("--memory {}", flag_bytes(capacity)),
+            Limit::new(capacity, limit.fraction).cap_bytes,
+        )
     };
-    Some(Fix { flags: Some(flags), trial: Some(Trial { cap_bytes, ..same }), predicted_peak_bytes: report.predicted_peak_bytes, ..fix(advice) })
+    Some(Fix {
+        flags: Some(flags),
+        trial: Some(Trial { cap_bytes, ..same }),
+        predicted_peak_bytes: report.predicted_peak_bytes,
+        ..fix(advice)
+    })
 }
 
 /// Activations shrink at least in step with the tokens, and with the image's area.
@@ -79,23 +99,46 @@ fn smaller_input(report: &AllocationReport, evidence: &Evidence, same: Trial) ->
             let new = input.new_tokens.unwrap_or(0);
             let share = |tokens: u64| (tokens + new) as f64 / (now + new) as f64;
             let tokens = 8 * size::last_that(now.saturating_sub(1) / 8, |eights| fits(share(8 * eights)));
-            (tokens >= 8).then(|| (format!("Shorten the sequence to {tokens} tokens"), format!("--seq-len {tokens}"), Input { seq_len: Some(tokens), ..input }, share(tokens)))?
+            (tokens >= 8).then(|| {
+                (
+                    format!("Shorten the sequence to {tokens} tokens"),
+                    format!("--seq-len {tokens}"),
+                    Input { seq_len: Some(tokens), ..input },
+                    share(tokens),
+                )
+            })?
         }
         (None, Some(now)) => {
             let share = |side: u64| (side as f64 / now as f64).powi(2);
             let side = 32 * size::last_that(now.saturating_sub(1) / 32, |steps| fits(share(32 * steps)));
-            (side >= 32).then(|| (format!("Shrink the images to {side} px"), format!("--image-size {side}"), Input { image_size: Some(side), ..input }, share(side)))?
+            (side >= 32).then(|| {
+                (
+                    format!("Shrink the images to {side} px"),
+                    format!("--image-size {side}"),
+                    Input { image_size: Some(side), ..input },
+                    share(side),
+                )
+            })?
         }
         (None, None) => return None,
     };
-    Some(Fix { flags: Some(flags), trial: Some(Trial { input, ..same }), predicted_peak_bytes: Some(peak_with(share)), ..fix(advice) })
+    Some(Fix {
+        flags: Some(flags),
+        trial: Some(Trial { input, ..same }),
+        predicted_peak_bytes: Some(peak_with(share)),
+        ..fix(advice)
+    })
 }
 
 fn other_dtypes(evidence: &Evidence, same: Trial) -> Vec<Fix> {
     let run = evidence.run;
     let half = |dtype: Precision| {
         let name = text::name_of(&dtype);
-        let caveat = if run.device.is_cpu() && dtype == Precision::Bf16 { ", which on the CPU can take more than f32" } else { "" };
+        let caveat = if run.device.is_cpu() && dtype == Precision::Bf16 {
+            ", which on the CPU can take more than f32"
+        } else {
+            ""
+        };
         let trial = Trial { input: Input { dtype: Some(dtype), ..same.input }, ..same };
         Fix { flags: Some(format!("--dtype {name}")), trial: Some(trial), ..fix(format!("Try {name}{caveat}")) }
     };
@@ -114,14 +157,28 @@ fn training(report: &AllocationReport, evidence: &Evidence, fitting_batch: Optio
     let accumulation = fitting_batch.map(|most| {
         // Steps that divide the batch keep it exactly, and are preferred unless they would be tiny.
         let least = report.batch.div_ceil(most);
-        let steps = (least..2 * least + 2).take(1000).find(|steps| report.batch.is_multiple_of(*steps)).unwrap_or(least);
-        format!("Keep the effective batch of {} by gradient accumulation: {steps} steps of {} for each optimizer step", count(report.batch), count(report.batch.div_ceil(steps)))
+        let steps =
+            (least..2 * least + 2).take(1000).find(|steps| report.batch.is_multiple_of(*steps)).unwrap_or(least);
+        format!(
+            "Keep the effective batch of {} by gradient accumulation: {steps} steps of {} for each optimizer step",
+            count(report.batch),
+            count(report.batch.div_ceil(steps))
+        )
     });
-    let (precision, checkpointing) = match evidence.failure.script.as_ref().and_then(|script| script.framework.as_deref()) {
-        Some("pytorch") => (": with torch.autocast(device_type, dtype=torch.bfloat16)", ": torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)"),
-        Some("keras" | "tensorflow") => (": keras.mixed_precision.set_global_policy(\"mixed_float16\")", ": tf.recompute_grad(block)"),
-        _ => ("", ""),
-    };
-    let others = [format!("Use mixed precision{precision}"), format!("Use activation checkpointing, which recomputes in the backward pass{checkpointing}")];
+    let (precision, checkpointing) =
+        match evidence.failure.script.as_ref().and_then(|script| script.framework.as_deref()) {
+            Some("pytorch") => (
+                ": with torch.autocast(device_type, dtype=torch.bfloat16)",
+                ": torch.utils.checkpoint.checkpoint(block, x, use_reentrant=False)",
+            ),
+            Some("keras" | "tensorflow") => {
+                (": keras.mixed_precision.set_global_policy(\"mixed_float16\")", ": tf.recompute_grad(block)")
+            }
+            _ => ("", ""),
+        };
+    let others = [
+        format!("Use mixed precision{precision}"),
+        format!("Use activation checkpointing, which recomputes in the backward pass{checkpointing}"),
+    ];
     accumulation.into_iter().chain(others).map(fix).collect()
 }

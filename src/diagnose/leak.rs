@@ -10,13 +10,22 @@ const LEAST_GROWTH_BYTES: f64 = (2 * size::MIB) as f64;
 /// A leak is growth through the second half that has not died down by its last eighth. Medians
 /// hide single spikes, and one step up moves only one of the three differences.
 pub fn judge_soak(points: Vec<(f64, u64)>, peak_bytes: u64, cap_bytes: u64) -> Soak {
-    let mut soak = Soak { points, trend: Trend::TooShort, bytes_per_second: None, threshold_bytes_per_second: 0.0, seconds_to_cap: None };
+    let mut soak = Soak {
+        points,
+        trend: Trend::TooShort,
+        bytes_per_second: None,
+        threshold_bytes_per_second: 0.0,
+        seconds_to_cap: None,
+    };
     if soak.points.len() < LEAST_POINTS {
         return soak;
     }
     let eighth = |index: usize| {
         let slice = &soak.points[soak.points.len() * index / 8..soak.points.len() * (index + 1) / 8];
-        (median(slice.iter().map(|point| point.0)).unwrap_or(0.0), median(slice.iter().map(|point| point.1 as f64)).unwrap_or(0.0))
+        (
+            median(slice.iter().map(|point| point.0)).unwrap_or(0.0),
+            median(slice.iter().map(|point| point.1 as f64)).unwrap_or(0.0),
+        )
     };
     let [first, a, b, c, d] = [0, 4, 5, 6, 7].map(eighth);
     let (least, growth, seconds) = (LEAST_GROWTH_BYTES.max(d.1 / 200.0), d.1 - a.1, (d.0 - a.0).max(1e-9));
@@ -39,13 +48,20 @@ mod tests {
     use crate::run::size::MIB;
 
     fn judge(mib_at: impl Fn(u64) -> u64) -> Soak {
-        judge_soak((0..200).map(|second| (second as f64, (500 + mib_at(second)) * MIB)).collect(), 700 * MIB, 1000 * MIB)
+        judge_soak(
+            (0..200).map(|second| (second as f64, (500 + mib_at(second)) * MIB)).collect(),
+            700 * MIB,
+            1000 * MIB,
+        )
     }
 
     #[test]
     fn a_leak_is_timed_to_the_cap() {
         let soak = judge(|second| second);
-        assert_eq!((soak.trend, soak.bytes_per_second, soak.seconds_to_cap), (Trend::Leak, Some(MIB as f64), Some(300.0)));
+        assert_eq!(
+            (soak.trend, soak.bytes_per_second, soak.seconds_to_cap),
+            (Trend::Leak, Some(MIB as f64), Some(300.0))
+        );
         assert_eq!(judge(|second| second + second % 3 * 20).trend, Trend::Leak);
     }
 

@@ -7,7 +7,10 @@ use crate::run::*;
 /// `batch` is the one that failed, if the user gave it.
 pub fn explain(all: Vec<Facts>, batch: Option<u64>) -> Explanation {
     let mut findings = all.into_iter().map(|facts| finding(facts, batch));
-    Explanation { first: findings.next().unwrap_or_else(|| finding(Facts::default(), None)), others: findings.collect() }
+    Explanation {
+        first: findings.next().unwrap_or_else(|| finding(Facts::default(), None)),
+        others: findings.collect(),
+    }
 }
 
 fn finding(facts: Facts, batch: Option<u64>) -> Finding {
@@ -18,11 +21,16 @@ fn finding(facts: Facts, batch: Option<u64>) -> Finding {
     };
     let smaller_batch_helps = match cause {
         Some(Cause::Weights) => Some(false),
-        Some(Cause::KvCache | Cause::OtherProcess) if facts.framework != Framework::PyTorch && facts.shape.is_none() => Some(false),
+        Some(Cause::KvCache | Cause::OtherProcess)
+            if facts.framework != Framework::PyTorch && facts.shape.is_none() =>
+        {
+            Some(false)
+        }
         Some(Cause::SingleTensor | Cause::Undetermined | Cause::HostKilled | Cause::KvCache) | None => None,
         Some(_) => Some(true),
     };
-    let estimated_batch = batch.filter(|_| smaller_batch_helps != Some(false)).and_then(|batch| estimate(&facts, batch));
+    let estimated_batch =
+        batch.filter(|_| smaller_batch_helps != Some(false)).and_then(|batch| estimate(&facts, batch));
     Finding {
         headline,
         explanation,
@@ -38,7 +46,9 @@ fn finding(facts: Facts, batch: Option<u64>) -> Finding {
 
 fn headline(facts: &Facts) -> String {
     let memory = match (facts.memory, facts.variety, facts.device_index) {
-        (_, Some(Variety::BareKill), _) => return "The job was killed. Host memory is the likeliest reason, but the log does not show it.".into(),
+        (_, Some(Variety::BareKill), _) => {
+            return "The job was killed. Host memory is the likeliest reason, but the log does not show it.".into();
+        }
         _ if facts.stated_cause == Some(Cause::SharedMemory) => "shared memory (/dev/shm)".into(),
         (_, Some(Variety::PinnedMemory), _) => "pinned host memory".into(),
         (Some(Memory::Host), ..) => "host memory (RAM), not GPU memory".into(),
@@ -46,14 +56,20 @@ fn headline(facts: &Facts) -> String {
         (Some(Memory::Device), ..) => "GPU memory".into(),
         (None, ..) => "memory; the log does not say whether the GPU's or the host's".to_owned(),
     };
-    let who = if matches!(facts.framework, Framework::Linux | Framework::Unknown) { "The job" } else { facts.framework.title() };
+    let who = if matches!(facts.framework, Framework::Linux | Framework::Unknown) {
+        "The job"
+    } else {
+        facts.framework.title()
+    };
     let rank = facts.rank.map_or(String::new(), |rank| format!(" (rank {rank})"));
     format!("{who}{rank} ran out of {memory}.")
 }
 
 /// The parts of the capacity, where the log gives enough to subtract.
 fn breakdown(facts: &Facts) -> Vec<Total> {
-    let Some((capacity, allocated)) = facts.capacity_bytes.zip(facts.allocated_bytes).filter(|(capacity, allocated)| allocated <= capacity) else {
+    let Some((capacity, allocated)) =
+        facts.capacity_bytes.zip(facts.allocated_bytes).filter(|(capacity, allocated)| allocated <= capacity)
+    else {
         return Vec::new();
     };
     let idle = facts.reserved_bytes.unwrap_or(allocated).saturating_sub(allocated);
@@ -65,14 +81,20 @@ fn breakdown(facts: &Facts) -> Vec<Total> {
         Framework::PyTorch => ("tensors", "other allocations, or free"),
         _ => ("tensors", "unused in the pool"),
     };
-    let parts = [(first, allocated), ("reserved but unused", idle), (remainder, rest), ("free", facts.free_bytes.unwrap_or(0))];
+    let parts =
+        [(first, allocated), ("reserved but unused", idle), (remainder, rest), ("free", facts.free_bytes.unwrap_or(0))];
     parts.into_iter().filter(|(_, bytes)| *bytes > 0).map(|(name, bytes)| Total { name: name.into(), bytes }).collect()
 }
 
 fn reason(facts: &Facts, cause: Cause) -> String {
     let known = |value: Option<u64>| value.map(bytes);
-    let (request, capacity, allocated) = (known(facts.requested_bytes), known(facts.capacity_bytes), known(facts.allocated_bytes));
-    let idle = facts.reserved_bytes.or(facts.capacity_bytes).zip(facts.allocated_bytes).map(|(held, used)| bytes(held.saturating_sub(used)));
+    let (request, capacity, allocated) =
+        (known(facts.requested_bytes), known(facts.capacity_bytes), known(facts.allocated_bytes));
+    let idle = facts
+        .reserved_bytes
+        .or(facts.capacity_bytes)
+        .zip(facts.allocated_bytes)
+        .map(|(held, used)| bytes(held.saturating_sub(used)));
     let whole = if facts.framework == Framework::TensorFlow { "pool" } else { "card" };
     match (cause, request, capacity, allocated) {
         (Cause::WorkingSet, _, Some(capacity), Some(allocated)) if facts.allocated_bytes > facts.capacity_bytes => {
@@ -118,7 +140,8 @@ fn reason(facts: &Facts, cause: Cause) -> String {
 /// a quarter more than it got to. Without totals only a single oversized tensor says anything.
 fn estimate(facts: &Facts, batch: u64) -> Option<u64> {
     let (request, allocated) = (facts.requested_bytes? as f64, facts.allocated_bytes? as f64);
-    let room = facts.allowed_bytes.unwrap_or(facts.capacity_bytes?.saturating_sub(cause::outside(facts).unwrap_or(0))) as f64;
+    let room =
+        facts.allowed_bytes.unwrap_or(facts.capacity_bytes?.saturating_sub(cause::outside(facts).unwrap_or(0))) as f64;
     let share = (0.9 * room - allocated / 2.0) / (1.25 * (allocated / 2.0 + 2.0 * request));
     Some(((batch as f64 * share) as u64).min(batch - 1)).filter(|batch| *batch > 0)
 }

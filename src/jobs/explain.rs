@@ -25,13 +25,19 @@ pub fn explain(path: Option<&Path>, batch: Option<u64>) -> Result<Explanation> {
         };
         let packed: [&[u8]; 4] = [b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"];
         if std::mem::take(&mut first) && packed.iter().any(|magic| piece.starts_with(magic)) {
-            return Err(bad_input!("{} is compressed. Unpack it first, as in `zcat FILE | batchfit explain`", name.display()));
+            return Err(bad_input!(
+                "{} is compressed. Unpack it first, as in `zcat FILE | batchfit explain`",
+                name.display()
+            ));
         }
         blank &= !piece.iter().any(u8::is_ascii_graphic);
         reader.feed(piece);
     }
     if blank {
-        return Err(bad_input!("{} is empty. Give a log that holds the error; most programs write it to standard error, so save it with 2>&1", name.display()));
+        return Err(bad_input!(
+            "{} is empty. Give a log that holds the error; most programs write it to standard error, so save it with 2>&1",
+            name.display()
+        ));
     }
     Ok(diagnose::explain(reader.finish(), batch))
 }

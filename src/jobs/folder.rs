@@ -16,9 +16,10 @@ pub struct Destination {
 impl Destination {
     pub fn refuse_earlier_run(&self) -> Result<()> {
         match &self.out {
-            Some(dir) if !self.force && dir.join(RUN_FILE).exists() => {
-                Err(bad_input!("{} already holds a run. Choose another --out, or add --force to replace it", dir.display()))
-            }
+            Some(dir) if !self.force && dir.join(RUN_FILE).exists() => Err(bad_input!(
+                "{} already holds a run. Choose another --out, or add --force to replace it",
+                dir.display()
+            )),
             _ => Ok(()),
         }
     }
@@ -82,7 +83,8 @@ fn fresh(workload: &WorkloadInfo) -> Result<PathBuf> {
 }
 
 fn slug(name: &str) -> String {
-    let words: Vec<_> = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty()).collect();
+    let words: Vec<_> =
+        name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| !word.is_empty()).collect();
     if words.is_empty() { "run".into() } else { words.join("-").chars().take(60).collect() }
 }
 

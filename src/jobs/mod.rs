@@ -16,15 +16,15 @@ use std::sync::Arc;
 
 pub use crate::device::inventory;
 pub use crate::probe::Program;
-pub use crate::sys::interrupt::received as interruption;
-pub use crate::workload::catalogue;
-pub use redraw::redraw;
 use crate::report;
 use crate::run::{Plan, RUN_FILE, Result, Run, Runs, Task, write_json};
 use crate::sys::interrupt;
+pub use crate::sys::interrupt::received as interruption;
+pub use crate::workload::catalogue;
 pub use explain::explain;
 pub use folder::Destination;
 use folder::Folder;
+pub use redraw::redraw;
 use session::Session;
 
 /// Told what is going on, to show it.

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::session::Session;
+use crate::device;
 use crate::diagnose::{self, Evidence};
 use crate::probe::Probed;
 use crate::run::*;
 use crate::search::Predictor;
-use crate::device;
 
 /// Weighing only sharpens a report, so it is not waited for long.
 const WEIGHING_TIME: Duration = Duration::from_secs(20);
@@ -22,7 +22,11 @@ pub fn run(session: &mut Session) -> Result<()> {
     let traced = trace(session, &failure)?;
     let mut probes = session.standing();
     // A candle worker's forecast is exact and its overhead known. The others need real readings.
-    if checking && loaded && session.run.soak.is_none() && (session.forecast.is_none() || failure.probe.refusal.is_none() && failure.probe.tensor_peak_bytes.is_none()) {
+    if checking
+        && loaded
+        && session.run.soak.is_none()
+        && (session.forecast.is_none() || failure.probe.refusal.is_none() && failure.probe.tensor_peak_bytes.is_none())
+    {
         probes.extend(smaller_passes(session, failure.probe.batch)?);
     }
     let weighed = if session.forecast.is_none() && !probes.iter().any(Probe::fits) { weigh(session)? } else { None };
@@ -30,10 +34,21 @@ pub fn run(session: &mut Session) -> Result<()> {
     let tuning = Tuning::default();
     let search = session.search(&tuning, None);
     let predictor = Predictor::new(&search, &probes);
-    let overhead = failure.probe.refusal.map(|refusal| refusal.needed_bytes.saturating_sub(refusal.tensor_bytes())).or(failure.probe.parts().map(|parts| parts[0]));
+    let overhead = failure
+        .probe
+        .refusal
+        .map(|refusal| refusal.needed_bytes.saturating_sub(refusal.tensor_bytes()))
+        .or(failure.probe.parts().map(|parts| parts[0]));
     let forecast = |batch| Some(session.forecast.as_ref()?.tensor_peak_bytes(batch).saturating_add(overhead?));
-    let single = weighed.as_ref().filter(|probe| probe.fits() && session.run.device.is_cpu()).and_then(|probe| probe.peak_bytes);
-    let peak_at = |batch| predictor.as_ref().map(|predictor| predictor.peak_bytes(batch)).or_else(|| forecast(batch)).or(single.filter(|_| batch == 1));
+    let single =
+        weighed.as_ref().filter(|probe| probe.fits() && session.run.device.is_cpu()).and_then(|probe| probe.peak_bytes);
+    let peak_at = |batch| {
+        predictor
+            .as_ref()
+            .map(|predictor| predictor.peak_bytes(batch))
+            .or_else(|| forecast(batch))
+            .or(single.filter(|_| batch == 1))
+    };
     let evidence = Evidence {
         run: &session.run,
         failure: &failure.probe,
@@ -58,18 +73,26 @@ fn trace(session: &mut Session, failure: &Probed) -> Result<Result<Probed, Strin
     let own = || Some(failure.clone()).filter(|failure| failure.trace.is_some());
     let frameworks = || session.run.probes.iter().filter_map(|probe| probe.script.as_ref()?.framework.as_ref());
     let details: &[Detail] = match &session.plan.subject {
-        _ if session.run.soak.is_some() && failure.probe.samples > 2 * failure.probe.batch => return Ok(Err("memory ran out only after many passes".into())),
+        _ if session.run.soak.is_some() && failure.probe.samples > 2 * failure.probe.batch => {
+            return Ok(Err("memory ran out only after many passes".into()));
+        }
         Subject::Command(command) if !command.hook => return Ok(own().ok_or("--no-hook was given".into())),
-        Subject::Command(_) if frameworks().next().is_none() => return Ok(own().ok_or("the hook saw no PyTorch, TensorFlow, Keras or JAX at work".into())),
+        Subject::Command(_) if frameworks().next().is_none() => {
+            return Ok(own().ok_or("the hook saw no PyTorch, TensorFlow, Keras or JAX at work".into()));
+        }
         _ if session.is_wrapped() || session.run.workload.kind == WorkloadKind::Onnx => &[Detail::Named],
         _ => &[Detail::Named, Detail::SizesOnly],
     };
     let mut why = None;
     for detail in details {
-        let mut request = session.request(failure.probe.batch, Mode::Trace { until: failure.probe.refusal, detail: *detail });
+        let mut request =
+            session.request(failure.probe.batch, Mode::Trace { until: failure.probe.refusal, detail: *detail });
         request.cap_bytes = failure.probe.cap_bytes;
-        request.timeout = session.plan.timeout.unwrap_or(Duration::from_secs_f64(30.0 + 5.0 * failure.probe.wall_seconds));
-        let Some(mut probed) = session.aside(&request, &format!("Tracing batch {}, which did not fit", size::count(request.batch)))? else {
+        request.timeout =
+            session.plan.timeout.unwrap_or(Duration::from_secs_f64(30.0 + 5.0 * failure.probe.wall_seconds));
+        let Some(mut probed) =
+            session.aside(&request, &format!("Tracing batch {}, which did not fit", size::count(request.batch)))?
+        else {
             return Ok(own().ok_or("the run was interrupted".into()));
         };
         let usable = matches!(probed.probe.outcome, Outcome::Fits | Outcome::OutOfMemory);
@@ -78,7 +101,10 @@ fn trace(session: &mut Session, failure: &Probed) -> Result<Result<Probed, Strin
             return Ok(Ok(probed));
         }
         let message = probed.probe.message.as_deref().and_then(|message| message.lines().next());
-        why = Some(format!("the traced pass gave no census ({})", message.map_or(probed.probe.outcome.words(), |line| line.trim_end_matches(". Its output ends:"))));
+        why = Some(format!(
+            "the traced pass gave no census ({})",
+            message.map_or(probed.probe.outcome.words(), |line| line.trim_end_matches(". Its output ends:"))
+        ));
     }
     Ok(own().ok_or(why.unwrap_or_default()))
 }
@@ -127,7 +153,8 @@ fn try_fix(session: &mut Session, fix: &mut Fix) -> Result<()> {
     match session.aside(&request, &format!("Trying {}", fix.flags.as_deref().unwrap_or_default())) {
         Ok(Some(Probed { probe, .. })) => {
             let not_finite = (probe.output_finite == Some(false)).then(|| "its output is not finite".to_owned());
-            fix.message = probe.message.as_deref().and_then(|message| message.lines().next()).map(str::to_owned).or(not_finite);
+            fix.message =
+                probe.message.as_deref().and_then(|message| message.lines().next()).map(str::to_owned).or(not_finite);
             (fix.outcome, fix.peak_bytes) = (Some(probe.outcome), probe.peak_bytes.filter(|_| probe.fits()));
         }
         Ok(None) => {}

@@ -19,17 +19,22 @@ pub struct Job<'a> {
 
 pub fn all<'a>(plans: &'a [Plan], context: &Context) -> Result<Vec<Job<'a>>> {
     // A model that is told to run on the CPU has no need to wake the driver.
-    let cpu_only = plans.iter().all(|plan| plan.device == DeviceChoice::Cpu && !matches!(plan.subject, Subject::Command(_)));
-    let inventory = if cpu_only { Inventory { devices: vec![device::cpu()], ..Inventory::default() } } else { device::inventory() };
+    let cpu_only =
+        plans.iter().all(|plan| plan.device == DeviceChoice::Cpu && !matches!(plan.subject, Subject::Command(_)));
+    let inventory =
+        if cpu_only { Inventory { devices: vec![device::cpu()], ..Inventory::default() } } else { device::inventory() };
     let mut jobs = Vec::new();
     for plan in plans {
         let Found { model, info } = find(plan, context)?;
         for Chosen { device, fallback, missed_gpu } in device::select(&plan.device, &inventory, &reach(plan, &model))? {
             if missed_gpu && matches!(plan.task, Task::Check(_)) {
                 let why = fallback.unwrap_or_default();
-                return Err(bad_input!("this machine has a GPU that the check cannot use, and a pass on the CPU would say nothing about it. {why} To check the CPU, add --device cpu"));
+                return Err(bad_input!(
+                    "this machine has a GPU that the check cannot use, and a pass on the CPU would say nothing about it. {why} To check the CPU, add --device cpu"
+                ));
             }
-            let mut notices: Vec<String> = fallback.map(|why| format!("Running on the CPU. {why}")).into_iter().collect();
+            let mut notices: Vec<String> =
+                fallback.map(|why| format!("Running on the CPU. {why}")).into_iter().collect();
             notices.extend(inventory.notes.iter().filter(|note| !device.is_cpu() && note.contains("assumed")).cloned());
             let run = Run {
                 format: FORMAT,
@@ -57,11 +62,18 @@ pub fn all<'a>(plans: &'a [Plan], context: &Context) -> Result<Vec<Job<'a>>> {
 }
 
 fn find(plan: &Plan, context: &Context) -> Result<Found> {
-    let other = |name: String, kind| Ok(Found { model: Model::Custom, info: WorkloadInfo { name, kind, input: plan.input, ..WorkloadInfo::default() } });
+    let other = |name: String, kind| {
+        Ok(Found {
+            model: Model::Custom,
+            info: WorkloadInfo { name, kind, input: plan.input, ..WorkloadInfo::default() },
+        })
+    };
     match &plan.subject {
         Subject::Model { name, revision, generated_weights, onnx } => {
             let progress = context.progress.clone();
-            let downloading = move |file: &str, done, total| progress.status(&format!("Downloading {file}: {} of {}", size::bytes(done), size::bytes(total)));
+            let downloading = move |file: &str, done, total| {
+                progress.status(&format!("Downloading {file}: {} of {}", size::bytes(done), size::bytes(total)))
+            };
             workload::find(name, revision.as_deref(), *generated_weights, onnx, plan.input, Arc::new(downloading))
         }
         Subject::Custom { name } => other(name.clone(), WorkloadKind::Custom),
@@ -82,13 +94,15 @@ fn reach(plan: &Plan, model: &Model) -> Reach {
 
 /// A candle worker's threads are settled here, so that the run records them.
 fn execution(plan: &Plan) -> Execution {
-    let inherited = std::env::var("RAYON_NUM_THREADS").ok().and_then(|threads| threads.parse().ok()).filter(|threads| *threads > 0);
+    let inherited =
+        std::env::var("RAYON_NUM_THREADS").ok().and_then(|threads| threads.parse().ok()).filter(|threads| *threads > 0);
     let available = std::thread::available_parallelism().ok().map(usize::from);
     let default = inherited.or(available).filter(|_| !matches!(plan.subject, Subject::Command(_)));
     Execution { threads: plan.execution.threads.or(default), ..plan.execution }
 }
 
 pub fn limit(plan: &Plan, device: &Device) -> Result<Limit> {
-    let unknown = || bad_input!("the memory of {} is not known. {} Add --memory SIZE", device.id, device.notes.join(" "));
+    let unknown =
+        || bad_input!("the memory of {} is not known. {} Add --memory SIZE", device.id, device.notes.join(" "));
     Ok(Limit::new(plan.memory_bytes.or(device.total_bytes).ok_or_else(unknown)?, plan.fraction))
 }

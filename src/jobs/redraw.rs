@@ -13,14 +13,17 @@ pub fn redraw(files: &[PathBuf], destination: &Destination) -> Result<(Vec<Run>,
     let holds_them = |dir: &Path| Run::open(dir).is_ok_and(|there| there == runs);
     let beside = match files {
         [dir] if dir.is_dir() => Some(dir.as_path()),
-        [file] if file.is_file() => file.parent().map(|dir| if dir.as_os_str().is_empty() { Path::new(".") } else { dir }),
+        [file] if file.is_file() => {
+            file.parent().map(|dir| if dir.as_os_str().is_empty() { Path::new(".") } else { dir })
+        }
         _ => None,
     };
     let beside = beside.filter(|dir| destination.out.is_none() && (holds_them(dir) || !dir.join(RUN_FILE).exists()));
     let out = destination.out.as_deref().or(beside);
     let at_home = beside.is_some() || out.is_some_and(holds_them);
     let name = WorkloadInfo { name: "compared".into(), ..WorkloadInfo::default() };
-    let folder = Folder::claim(&Destination { out: out.map(Path::to_owned), force: destination.force || at_home }, &name)?;
+    let folder =
+        Folder::claim(&Destination { out: out.map(Path::to_owned), force: destination.force || at_home }, &name)?;
     match &runs[..] {
         [run] => report::write_run(run, folder.path()),
         _ => report::write_comparison(&runs, folder.path()),

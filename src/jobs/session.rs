@@ -44,8 +44,21 @@ impl<'a> Session<'a> {
         };
         run.started_at = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         run.device.free_bytes = device::free_bytes(&run.device);
-        let opening = std::mem::take(&mut run.notices).into_iter().chain(notices::opening(plan, &run)).collect::<Vec<_>>();
-        let mut session = Self { plan, run, baseline, forecast: None, failure: None, context, cards, dir, prober, started: Instant::now(), forecast_tried: false };
+        let opening =
+            std::mem::take(&mut run.notices).into_iter().chain(notices::opening(plan, &run)).collect::<Vec<_>>();
+        let mut session = Self {
+            plan,
+            run,
+            baseline,
+            forecast: None,
+            failure: None,
+            context,
+            cards,
+            dir,
+            prober,
+            started: Instant::now(),
+            forecast_tried: false,
+        };
         opening.into_iter().for_each(|text| session.notice(text));
         if matches!(plan.subject, Subject::Command(_)) {
             context.progress.notice("The command will run several times, and may be killed at any point of its work.");
@@ -76,7 +89,8 @@ impl<'a> Session<'a> {
     }
 
     pub fn search<'s>(&'s self, tuning: &'s Tuning, hint: Option<u64>) -> Search<'s> {
-        let on_cuda = !self.run.device.is_cpu() && matches!(self.run.workload.kind, WorkloadKind::Candle | WorkloadKind::Custom);
+        let on_cuda =
+            !self.run.device.is_cpu() && matches!(self.run.workload.kind, WorkloadKind::Candle | WorkloadKind::Custom);
         Search {
             tuning,
             cap_bytes: self.cap_bytes(),
@@ -92,7 +106,10 @@ impl<'a> Session<'a> {
     /// The probes as they stand under the present cap, which may be lower than the one they had.
     pub fn standing(&self) -> Vec<Probe> {
         let over = |probe: &Probe| probe.fits() && probe.peak_bytes > Some(self.cap_bytes());
-        let judge = |probe: &Probe| Probe { outcome: if over(probe) { Outcome::OutOfMemory } else { probe.outcome }, ..probe.clone() };
+        let judge = |probe: &Probe| Probe {
+            outcome: if over(probe) { Outcome::OutOfMemory } else { probe.outcome },
+            ..probe.clone()
+        };
         self.run.probes.iter().map(judge).collect()
     }
 
@@ -117,8 +134,11 @@ impl<'a> Session<'a> {
     pub fn request(&self, batch: u64, mode: Mode) -> Request {
         let known = self.run.probes.iter().filter(|probe| probe.fits()).max_by_key(|probe| probe.batch);
         let generous = |known: &Probe| {
-            let unclocked = if self.is_wrapped() { 2.0 * known.wall_seconds * batch as f64 / known.batch as f64 } else { 0.0 };
-            Duration::from_secs_f64((10.0 * crate::search::expected_seconds(known, batch)).max(unclocked).clamp(60.0, 1e7))
+            let unclocked =
+                if self.is_wrapped() { 2.0 * known.wall_seconds * batch as f64 / known.batch as f64 } else { 0.0 };
+            Duration::from_secs_f64(
+                (10.0 * crate::search::expected_seconds(known, batch)).max(unclocked).clamp(60.0, 1e7),
+            )
         };
         let timeout = self.plan.timeout.or(known.map(generous)).unwrap_or(FIRST_TIMEOUT);
         Request {
@@ -143,15 +163,32 @@ impl<'a> Session<'a> {
 
     /// Runs a probe, following a script that turns out to use another device. It is not recorded yet.
     pub fn attempt(&mut self, request: &Request) -> Result<Option<Probed>> {
-        let last = self.run.probes.last().map(|last| format!(" (batch {}: {}, {})", size::count(last.batch), last.outcome.words(), size::reading(last.peak_bytes)));
-        let doing = format!("Probe {}: batch {} on {}{}", self.run.probes.len() + 1, size::count(request.batch), self.run.device.id, last.unwrap_or_default());
+        let last = self.run.probes.last().map(|last| {
+            format!(
+                " (batch {}: {}, {})",
+                size::count(last.batch),
+                last.outcome.words(),
+                size::reading(last.peak_bytes)
+            )
+        });
+        let doing = format!(
+            "Probe {}: batch {} on {}{}",
+            self.run.probes.len() + 1,
+            size::count(request.batch),
+            self.run.device.id,
+            last.unwrap_or_default()
+        );
         let Some(probed) = self.aside(request, &doing)? else { return Ok(None) };
         let Some(device) = self.device_used_instead(&probed.probe) else { return Ok(Some(probed)) };
         let (asked, used) = (self.run.device.title(), device.title());
         if matches!(self.plan.task, Task::Check(_)) && self.plan.device != DeviceChoice::Auto {
-            return Err(bad_input!("the command ran on {used}, not on {asked}, so the check would say nothing about that. Make the script use it, or change --device"));
+            return Err(bad_input!(
+                "the command ran on {used}, not on {asked}, so the check would say nothing about that. Make the script use it, or change --device"
+            ));
         }
-        self.notice(format!("The command ran on {used}, not on {asked}. The limit and every figure are for the device that it used."));
+        self.notice(format!(
+            "The command ran on {used}, not on {asked}. The limit and every figure are for the device that it used."
+        ));
         self.run.limit = prepare::limit(self.plan, &device)?;
         self.run.device = device;
         self.respect_neighbours();
@@ -174,7 +211,9 @@ impl<'a> Session<'a> {
     pub fn record(&mut self, probed: Probed, conclude: impl FnOnce(&mut Self)) -> Result<()> {
         self.run.workload.input = probed.input.unwrap_or(self.run.workload.input);
         self.run.probes.push(probed.probe.clone());
-        if probed.probe.outcome == Outcome::OutOfMemory && self.failure.as_ref().is_none_or(|other| probed.probe.batch < other.probe.batch) {
+        if probed.probe.outcome == Outcome::OutOfMemory
+            && self.failure.as_ref().is_none_or(|other| probed.probe.batch < other.probe.batch)
+        {
             self.failure = Some(probed);
         }
         conclude(self);
@@ -190,7 +229,13 @@ impl<'a> Session<'a> {
         for batch in [2, 3] {
             let request = self.request(batch, Mode::Trace { until: None, detail: Detail::Named });
             let probed = self.aside(&request, &format!("Tracing batch {batch}"))?;
-            let Some(trace) = probed.filter(|probed| probed.probe.outcome != Outcome::Failed).and_then(|probed| probed.trace).filter(|trace| !trace.refused) else { return Ok(()) };
+            let Some(trace) = probed
+                .filter(|probed| probed.probe.outcome != Outcome::Failed)
+                .and_then(|probed| probed.trace)
+                .filter(|trace| !trace.refused)
+            else {
+                return Ok(());
+            };
             traces.push(trace);
         }
         self.forecast = traces.pop().zip(traces.pop()).and_then(|(upper, lower)| Forecast::new(lower, upper));

@@ -33,7 +33,10 @@ pub fn run(session: &mut Session, tuning: &Tuning, earlier: &[Run]) -> Result<()
         }
         let mut request = session.request(batch, Mode::Measure);
         // A prediction can be wrong, so a budget that was asked for is also held by the clock.
-        let allowed = tuning.time_budget.map(|budget| Duration::from_secs_f64(left.max(0.0)) + budget / 10).filter(|allowed| *allowed < request.timeout);
+        let allowed = tuning
+            .time_budget
+            .map(|budget| Duration::from_secs_f64(left.max(0.0)) + budget / 10)
+            .filter(|allowed| *allowed < request.timeout);
         request.timeout = allowed.filter(|_| !probes.is_empty()).unwrap_or(request.timeout);
         match session.attempt(&request)? {
             None => break LimitedBy::Interrupted,
@@ -49,7 +52,8 @@ pub fn run(session: &mut Session, tuning: &Tuning, earlier: &[Run]) -> Result<()
 }
 
 fn conclude(session: &mut Session, tuning: &Tuning, stopped_by: LimitedBy) {
-    session.run.answer = search::conclude(&session.search(tuning, None), &session.standing(), &session.run.limit, stopped_by);
+    session.run.answer =
+        search::conclude(&session.search(tuning, None), &session.standing(), &session.run.limit, stopped_by);
 }
 
 fn budget_seconds(session: &Session, tuning: &Tuning) -> f64 {
@@ -59,8 +63,11 @@ fn budget_seconds(session: &Session, tuning: &Tuning) -> f64 {
 
 /// The last run's boundary, scaled to this run's cap and to the tokens or pixels of its samples.
 fn hint(earlier: &Run, run: &Run) -> Option<u64> {
-    let size = |run: &Run| run.workload.input.seq_len.or(run.workload.input.image_size.map(|side| side * side)).unwrap_or(1) as f64;
+    let size = |run: &Run| {
+        run.workload.input.seq_len.or(run.workload.input.image_size.map(|side| side * side)).unwrap_or(1) as f64
+    };
     let boundary = earlier.answer.predicted_limit.or(earlier.answer.largest_batch)? as f64;
-    let scaled = boundary * size(earlier) / size(run) * run.limit.cap_bytes as f64 / earlier.limit.cap_bytes.max(1) as f64;
+    let scaled =
+        boundary * size(earlier) / size(run) * run.limit.cap_bytes as f64 / earlier.limit.cap_bytes.max(1) as f64;
     Some((scaled as u64).min(crate::run::LARGEST_BATCH))
 }

@@ -83,7 +83,9 @@ impl Cleaner {
 
     fn unwrap(&mut self, json: &[u8], sources: &mut Sources) -> bool {
         let Ok(Record { log }) = serde_json::from_slice(json) else { return false };
-        log.split(['\n', '\r']).filter(|line| !line.is_empty()).for_each(|line| self.plain(line.as_bytes(), sources, false));
+        log.split(['\n', '\r'])
+            .filter(|line| !line.is_empty())
+            .for_each(|line| self.plain(line.as_bytes(), sources, false));
         true
     }
 

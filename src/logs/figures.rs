@@ -9,7 +9,8 @@ use crate::run::{Facts, element_bytes};
 /// A pattern that is compiled once. In it, `SIZE` captures a number with its unit.
 macro_rules! pattern {
     ($text:literal) => {{
-        static PATTERN: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| $crate::logs::figures::compile($text));
+        static PATTERN: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| $crate::logs::figures::compile($text));
         &*PATTERN
     }};
 }
@@ -38,7 +39,9 @@ pub fn bytes(written: &str) -> Option<u64> {
     let unit = written[digits.len()..].chars().next().unwrap_or('B').to_ascii_uppercase();
     match "KMGTPE".find(unit) {
         None if digits.parse::<u64>().is_ok() => digits.parse().ok(),
-        power => Some((digits.parse::<f64>().ok()? * 1024f64.powi(power.map_or(0, |power| power as i32 + 1))).round() as u64),
+        power => {
+            Some((digits.parse::<f64>().ok()? * 1024f64.powi(power.map_or(0, |power| power as i32 + 1))).round() as u64)
+        }
     }
 }
 
@@ -65,6 +68,9 @@ pub fn dtype(written: &str) -> Option<String> {
 pub fn tensor(facts: &mut Facts, dims: &str, dtype: Option<String>) {
     let shape: Option<Vec<u64>> = dims.split(',').filter(|dim| !dim.is_empty()).take(32).map(bytes).collect();
     let width = dtype.as_deref().and_then(element_bytes);
-    let exact = shape.as_ref().zip(width).map(|(shape, width)| shape.iter().fold(width, |bytes, dim| bytes.saturating_mul(*dim)));
+    let exact = shape
+        .as_ref()
+        .zip(width)
+        .map(|(shape, width)| shape.iter().fold(width, |bytes, dim| bytes.saturating_mul(*dim)));
     (facts.shape, facts.dtype, facts.requested_bytes) = (shape, dtype, exact.or(facts.requested_bytes));
 }

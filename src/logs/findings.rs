@@ -60,7 +60,10 @@ impl Findings {
     pub fn into_facts(self) -> Vec<Facts> {
         // A bar that the failure cut short is drawn once more as the program ends.
         let cut_short = |at: u64| self.loading_bar_at.is_some_and(|bar| bar > at && bar - at < NEAR_BYTES);
-        let finish = |(at, facts): &(u64, Facts)| Facts { while_loading: facts.while_loading || cut_short(*at), ..facts.clone() };
+        let finish = |(at, facts): &(u64, Facts)| Facts {
+            while_loading: facts.while_loading || cut_short(*at),
+            ..facts.clone()
+        };
         self.found.iter().map(finish).collect()
     }
 }

@@ -51,7 +51,8 @@ fn killed(scene: &Scene, findings: &mut Findings) {
     if let Some(victim) = text(pattern!(r"^process[0-9]+(?:,UID[0-9]+,)?\(([^)]*)\)"), scene.after) {
         let allocated_bytes = size(pattern!("anon-rss:SIZE"), scene.after);
         let holders = allocated_bytes.map(|bytes| Total { name: victim.to_owned(), bytes }).into_iter().collect();
-        let limited = scene.before.ends_with("cgroupoutofmemory:") || findings.recent_failure().is_some_and(|facts| facts.variety == Some(Variety::Cgroup));
+        let limited = scene.before.ends_with("cgroupoutofmemory:")
+            || findings.recent_failure().is_some_and(|facts| facts.variety == Some(Variety::Cgroup));
         findings.add(Facts { allocated_bytes, holders, ..kill(limited.then_some(Variety::Cgroup)) });
     } else if pattern!(r"line[0-9]+:[0-9]+$|task[0-9]+:$").is_match(scene.before) || scene.spaced.starts_with(b"\n") {
         // A shell's word for SIGKILL ends its line, or follows the number of the line and the process.
@@ -60,7 +61,9 @@ fn killed(scene: &Scene, findings: &mut Findings) {
 }
 
 fn no_space(scene: &Scene, findings: &mut Findings) {
-    if pattern!(r"^.{0,4}/dev/shm").is_match(scene.after) || pattern!(r"(?:/dev/shm|</torch_|sharedmemory).{0,80}$").is_match(scene.before) {
+    if pattern!(r"^.{0,4}/dev/shm").is_match(scene.after)
+        || pattern!(r"(?:/dev/shm|</torch_|sharedmemory).{0,80}$").is_match(scene.before)
+    {
         if findings.recent_failure().is_none_or(|facts| facts.stated_cause != Some(Cause::SharedMemory)) {
             findings.add(Facts { stated_cause: Some(Cause::SharedMemory), ..failure(Linux, Memory::Host) });
         }

@@ -12,11 +12,14 @@ fn allocation(scene: &Scene, findings: &mut Findings) {
     if scene.after.contains("retrying") {
         return findings.add(remark(Framework::LlamaCpp, Variety::HarmlessWarning));
     }
-    let stated_cause = pattern!(r"errorloadingmodel|(?i:kv_?cache)|compute(?:pp|tg)?buffers").find(scene.after).map(|purpose| match &purpose.as_str()[..1] {
-        "e" => Cause::Weights,
-        "c" => Cause::WorkingSet,
-        _ => Cause::KvCache,
-    });
+    let stated_cause =
+        pattern!(r"errorloadingmodel|(?i:kv_?cache)|compute(?:pp|tg)?buffers").find(scene.after).map(|purpose| {
+            match &purpose.as_str()[..1] {
+                "e" => Cause::Weights,
+                "c" => Cause::WorkingSet,
+                _ => Cause::KvCache,
+            }
+        });
     let (requested_bytes, device_index) = (figures::bytes(&request[1]), request[2].parse().ok());
     findings.add(Facts { requested_bytes, device_index, stated_cause, ..failure(Framework::LlamaCpp, Memory::Device) });
 }

@@ -9,8 +9,15 @@ pub const RULES: &[Rule] = &[("arraywithshape(", array), ("MemoryError", python)
 
 fn array(scene: &Scene, findings: &mut Findings) {
     let tail = pattern!(r"^([0-9,]*)\)anddatatype(bool|(?:float|u?int|complex)(?:8|16|32|64|128))?");
-    let Some(parts) = tail.captures(scene.after).filter(|_| pattern!("Unabletoallocate(?:SIZEforan)?$").is_match(scene.before)) else { return };
-    let mut facts = Facts { requested_bytes: size(pattern!("SIZEforan$"), scene.before), ..failure(Framework::NumPy, Memory::Host) };
+    let Some(parts) =
+        tail.captures(scene.after).filter(|_| pattern!("Unabletoallocate(?:SIZEforan)?$").is_match(scene.before))
+    else {
+        return;
+    };
+    let mut facts = Facts {
+        requested_bytes: size(pattern!("SIZEforan$"), scene.before),
+        ..failure(Framework::NumPy, Memory::Host)
+    };
     figures::tensor(&mut facts, &parts[1], parts.get(2).and_then(|name| figures::dtype(name.as_str())));
     findings.add(facts);
 }

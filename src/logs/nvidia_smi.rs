@@ -5,7 +5,8 @@ use super::findings::remark;
 use super::{Findings, Rule, Scene};
 use crate::run::{Facts, Framework, Memory, Total, Variety, size};
 
-pub const RULES: &[Rule] = &[("|NVIDIA-SMI", |_, findings| drop(findings.take(is_table))), ("MiB/", card), ("|Processes:", processes)];
+pub const RULES: &[Rule] =
+    &[("|NVIDIA-SMI", |_, findings| drop(findings.take(is_table))), ("MiB/", card), ("|Processes:", processes)];
 
 fn is_table(facts: &Facts) -> bool {
     facts.framework == Framework::NvidiaSmi
@@ -42,7 +43,9 @@ fn processes(scene: &Scene, findings: &mut Findings) {
     } else if table.allocated_bytes.is_some() {
         let spaced = String::from_utf8_lossy(scene.spaced).replace('\n', "");
         let rows = pattern!(r"([0-9]+) +(?:C\+G|M\+C|C|G) +([^|]*?) +SIZE *\|").captures_iter(&spaced);
-        let holder = |row: regex::Captures| Some(Total { name: format!("process {} ({})", &row[1], &row[2]), bytes: figures::bytes(&row[3])? });
+        let holder = |row: regex::Captures| {
+            Some(Total { name: format!("process {} ({})", &row[1], &row[2]), bytes: figures::bytes(&row[3])? })
+        };
         table.holders = rows.filter_map(holder).take(16).collect();
     }
 }

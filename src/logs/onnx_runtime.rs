@@ -15,5 +15,12 @@ fn arena(scene: &Scene, findings: &mut Findings, stated_cause: Option<Cause>) {
     let spaced = String::from_utf8_lossy(scene.spaced);
     let whole = size(pattern!(r"^\s*([0-9]+)"), &spaced).filter(|bytes| bytes % 256 == 0);
     let requested_bytes = whole.or_else(|| size(pattern!("^([0-9]+)"), scene.after));
-    findings.add(Facts { is_oom: true, framework: Framework::OnnxRuntime, requested_bytes, node, stated_cause, ..Facts::default() });
+    findings.add(Facts {
+        is_oom: true,
+        framework: Framework::OnnxRuntime,
+        requested_bytes,
+        node,
+        stated_cause,
+        ..Facts::default()
+    });
 }

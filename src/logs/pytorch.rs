@@ -47,8 +47,11 @@ fn caching_allocator(scene: &Scene, findings: &mut Findings) {
     let message = pattern!("Ifreserved|Traceback").split(scene.after).next().unwrap_or_default();
     let allocated = size(pattern!(r"SIZEalreadyallocated|allocatedmemorySIZEisallocated"), message);
     let beside = size(pattern!(r";SIZEcached|andSIZEisreservedbyPyTorchbutunallocated"), message);
-    let reserved = size(pattern!(r"SIZEreservedintotal"), message).or(allocated.zip(beside).map(|(a, b)| a.saturating_add(b)));
-    let process = |row: regex::Captures| Some(Total { name: format!("process {}", &row[1]), bytes: super::figures::bytes(&row[2])? });
+    let reserved =
+        size(pattern!(r"SIZEreservedintotal"), message).or(allocated.zip(beside).map(|(a, b)| a.saturating_add(b)));
+    let process = |row: regex::Captures| {
+        Some(Total { name: format!("process {}", &row[1]), bytes: super::figures::bytes(&row[2])? })
+    };
     findings.add(Facts {
         requested_bytes: size(pattern!("^SIZE"), message),
         device_index: number(pattern!(r"GPU([0-9]+)(?:;|hasatotal)"), message),

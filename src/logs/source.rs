@@ -83,8 +83,13 @@ impl Sources {
         let finish = |mut source: Source| {
             source.search(&mut self.tight, 0);
             let writer = String::from_utf8_lossy(&source.writer);
-            let ranked = ["rank", "default", "["].iter().any(|start| writer.starts_with(start)) && !writer.contains('/');
-            let rank = writer.rsplit(|c: char| !c.is_ascii_digit()).next().and_then(|digits| digits.parse().ok()).filter(|_| ranked);
+            let ranked =
+                ["rank", "default", "["].iter().any(|start| writer.starts_with(start)) && !writer.contains('/');
+            let rank = writer
+                .rsplit(|c: char| !c.is_ascii_digit())
+                .next()
+                .and_then(|digits| digits.parse().ok())
+                .filter(|_| ranked);
             source.findings.into_facts().into_iter().map(|facts| Facts { rank, ..facts }).collect()
         };
         self.sources.into_iter().map(finish).collect()

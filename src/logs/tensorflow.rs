@@ -33,7 +33,10 @@ fn harmless(_: &Scene, findings: &mut Findings) {
 
 /// A failure that has had its BFC line or its dump, and not yet its tensor line.
 pub fn is_open(facts: &Facts) -> bool {
-    facts.is_oom && facts.framework == Framework::TensorFlow && facts.shape.is_none() && facts.variety != Some(Variety::Driver)
+    facts.is_oom
+        && facts.framework == Framework::TensorFlow
+        && facts.shape.is_none()
+        && facts.variety != Some(Variety::Driver)
 }
 
 fn is_listing(facts: &Facts) -> bool {
@@ -42,14 +45,22 @@ fn is_listing(facts: &Facts) -> bool {
 
 /// The allocator's name decides which memory it is. Early releases name only the device.
 fn failure_in(allocator: &str, device: &str, findings: &mut Findings) -> Facts {
-    let card = number(pattern!(r"GPU_([0-9]+)_bfc"), allocator).or_else(|| number(pattern!(r"(?i)[/:]gpu:([0-9]+)"), device));
+    let card =
+        number(pattern!(r"GPU_([0-9]+)_bfc"), allocator).or_else(|| number(pattern!(r"(?i)[/:]gpu:([0-9]+)"), device));
     if allocator.contains("host_bfc") {
         Facts { variety: Some(Variety::PinnedMemory), ..failure(Framework::TensorFlow, Memory::Host) }
     } else if allocator.contains("cpu") || card.is_none() && device.to_lowercase().contains("cpu:") {
         failure(Framework::TensorFlow, Memory::Host)
     } else {
-        let card_bytes = findings.last(|facts| is_listing(facts) && facts.device_index == card).and_then(|listing| listing.card_bytes);
-        Facts { device_index: card, card_bytes, memory: card.map(|_| Memory::Device), ..failure(Framework::TensorFlow, Memory::Device) }
+        let card_bytes = findings
+            .last(|facts| is_listing(facts) && facts.device_index == card)
+            .and_then(|listing| listing.card_bytes);
+        Facts {
+            device_index: card,
+            card_bytes,
+            memory: card.map(|_| Memory::Device),
+            ..failure(Framework::TensorFlow, Memory::Device)
+        }
     }
 }
 
@@ -58,7 +69,8 @@ fn allocator_failure(scene: &Scene, findings: &mut Findings) {
         return harmless(scene, findings);
     }
     let facts = failure_in(text(pattern!(r"Allocator\((\w+)\)$"), scene.before).unwrap_or_default(), "", findings);
-    let requested_bytes = number(pattern!(r"^[^(]{1,16}\(roundedto([0-9]+)\)"), scene.after).or_else(|| size(pattern!("^SIZE"), scene.after));
+    let requested_bytes = number(pattern!(r"^[^(]{1,16}\(roundedto([0-9]+)\)"), scene.after)
+        .or_else(|| size(pattern!("^SIZE"), scene.after));
     findings.add(Facts { requested_bytes, ..facts });
 }
 
@@ -72,7 +84,10 @@ fn dumped(findings: &mut Findings) -> Option<&mut Facts> {
 
 fn chunks(scene: &Scene, findings: &mut Findings) {
     let Some(row) = pattern!(r"^([0-9]+)totalling(?:SIZE)").captures(scene.after) else { return };
-    let (Some(each), Some(bytes), Some(facts)) = (figures::bytes(&row[1]), figures::bytes(&row[2]), dumped(findings)) else { return };
+    let (Some(each), Some(bytes), Some(facts)) = (figures::bytes(&row[1]), figures::bytes(&row[2]), dumped(findings))
+    else {
+        return;
+    };
     let name = format!("{} chunks of {}", (bytes as f64 / each.max(1) as f64).round(), crate::run::size::bytes(each));
     facts.holders.push(Total { name, bytes });
     facts.holders.sort_by_key(|holder| std::cmp::Reverse(holder.bytes));
@@ -80,7 +95,8 @@ fn chunks(scene: &Scene, findings: &mut Findings) {
 }
 
 fn statistics(scene: &Scene, findings: &mut Findings) {
-    let (limit, in_use) = (number(pattern!(r"Limit:([0-9]+)"), scene.before), number(pattern!(r"InUse:([0-9]+)"), scene.before));
+    let (limit, in_use) =
+        (number(pattern!(r"Limit:([0-9]+)"), scene.before), number(pattern!(r"InUse:([0-9]+)"), scene.before));
     if let Some(facts) = limit.and_then(|_| dumped(findings)) {
         (facts.capacity_bytes, facts.allocated_bytes) = (limit, in_use);
     }
@@ -88,18 +104,29 @@ fn statistics(scene: &Scene, findings: &mut Findings) {
 
 fn tensor(scene: &Scene, findings: &mut Findings) {
     let Some(dims) = text(pattern!(r"^(?:with|of)shape\[([0-9,]*)\]"), scene.after) else { return };
-    let typed = pattern!(r"^[^\]]*\]andtype(bfloat16|float|half|double|bool|u?int(?:8|16|32|64)|complex(?:64|128)|1[049]|[1-9])");
-    let dtype = [typed, pattern!(r"[\[,]dtype=DT_([A-Z0-9]+)"), pattern!(r"[\[,]T=DT_([A-Z0-9]+)")].iter().find_map(|pattern| text(pattern, scene.after));
-    let allocator = text(pattern!(r"^[^\[]*\[[^\[]*?byallocator(GPU_[0-9]+_bfc|\w+?_host_bfc|(?:mkl)?cpu)"), scene.after).unwrap_or_default();
-    let device = text(pattern!(r#"^[^\[]*\[[^\[]*?on(/job:[^\[]*?PU:[0-9]+)|_device="([^"]*)""#), scene.after).unwrap_or_default();
+    let typed = pattern!(
+        r"^[^\]]*\]andtype(bfloat16|float|half|double|bool|u?int(?:8|16|32|64)|complex(?:64|128)|1[049]|[1-9])"
+    );
+    let dtype = [typed, pattern!(r"[\[,]dtype=DT_([A-Z0-9]+)"), pattern!(r"[\[,]T=DT_([A-Z0-9]+)")]
+        .iter()
+        .find_map(|pattern| text(pattern, scene.after));
+    let allocator =
+        text(pattern!(r"^[^\[]*\[[^\[]*?byallocator(GPU_[0-9]+_bfc|\w+?_host_bfc|(?:mkl)?cpu)"), scene.after)
+            .unwrap_or_default();
+    let device = text(pattern!(r#"^[^\[]*\[[^\[]*?on(/job:[^\[]*?PU:[0-9]+)|_device="([^"]*)""#), scene.after)
+        .unwrap_or_default();
     let mut facts = failure_in(allocator, device, findings);
     figures::tensor(&mut facts, dims, dtype.and_then(figures::dtype));
     let node = pattern!(r"\[\[(?:\{\{node([^}]+)\}\}|Node:([^=\]]+)=|node([^(=\]]+))");
-    facts.node = text(node, scene.after).or_else(|| text(pattern!(r"Node:'([^']+)'$"), scene.before)).map(str::to_owned);
+    facts.node =
+        text(node, scene.after).or_else(|| text(pattern!(r"Node:'([^']+)'$"), scene.before)).map(str::to_owned);
     facts.op = text(pattern!(r"\[Op:([A-Za-z0-9]+)\]"), scene.after).map(str::to_owned);
-    facts.while_loading = facts.node.as_ref().is_some_and(|node| pattern!("Initializer|truncated_normal|/Assign$").is_match(node));
+    facts.while_loading =
+        facts.node.as_ref().is_some_and(|node| pattern!("Initializer|truncated_normal|/Assign$").is_match(node));
     // The BFC line rounds the size up to 256 bytes. One of another size is another failure.
-    let same_size = |open: &Facts| open.requested_bytes.zip(facts.requested_bytes).is_none_or(|(a, b)| a.abs_diff(b) <= 256 + b / 100);
+    let same_size = |open: &Facts| {
+        open.requested_bytes.zip(facts.requested_bytes).is_none_or(|(a, b)| a.abs_diff(b) <= 256 + b / 100)
+    };
     let open = findings.take(|open| is_open(open) && same_size(open));
     findings.add(merged(facts, open.unwrap_or_default()));
 }
@@ -130,7 +157,12 @@ fn usage(scene: &Scene, findings: &mut Findings) {
 fn no_context(scene: &Scene, findings: &mut Findings) {
     let device_index = number(pattern!(r"ordinal([0-9]+)"), scene.before);
     let stated_cause = Some(crate::run::Cause::OtherProcess);
-    findings.add(Facts { device_index, stated_cause, variety: Some(Variety::Driver), ..failure(Framework::TensorFlow, Memory::Device) });
+    findings.add(Facts {
+        device_index,
+        stated_cause,
+        variety: Some(Variety::Driver),
+        ..failure(Framework::TensorFlow, Memory::Device)
+    });
 }
 
 fn listing(findings: &mut Findings, device_index: Option<u64>, capacity_bytes: Option<u64>, description: &str) {

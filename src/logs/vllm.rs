@@ -7,7 +7,9 @@ use crate::run::{Cause, Facts, Framework, Memory};
 
 pub const RULES: &[Rule] = &[
     ("onstartupislessthandesired", start_up),
-    ("KVcacheisneeded", |scene, findings| findings.add(Facts { requested_bytes: size(pattern!(r"\(SIZE$"), scene.before), ..because(Cause::KvCache) })),
+    ("KVcacheisneeded", |scene, findings| {
+        findings.add(Facts { requested_bytes: size(pattern!(r"\(SIZE$"), scene.before), ..because(Cause::KvCache) })
+    }),
     ("maximumnumberoftokensthatcanbestoredinKVcache", |_, findings| findings.add(because(Cause::KvCache))),
     ("Noavailablememoryforthecacheblocks", |_, findings| findings.add(because(Cause::KvCache))),
 ];

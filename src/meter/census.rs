@@ -83,7 +83,8 @@ pub fn name_weight(name: &str, tensor: &Tensor) {
     with(|census| {
         census.settle();
         let offsets = census.offsets?;
-        let header = offsets.read(&census.blocks, inner_address(tensor) - offsets.inner, |address| census.ledger.bytes_at(address))?;
+        let header = offsets
+            .read(&census.blocks, inner_address(tensor) - offsets.inner, |address| census.ledger.bytes_at(address))?;
         let layer = census.ledger.weight(header.buffer, name)?;
         let inside = (header.storage..header.storage + offsets.storage_bytes).contains(&lock);
         inside.then(|| census.weights.push(WeightLock { storage_block: header.storage, lock, layer }))
@@ -109,7 +110,9 @@ pub(super) unsafe fn heap_allocated(block: *mut u8, bytes: usize, blank: bool) {
         if block.is_null() {
             return false;
         }
-        if let Some(offsets) = census.offsets.filter(|offsets| blank && [offsets.header_bytes, offsets.storage_bytes].contains(&bytes)) {
+        if let Some(offsets) =
+            census.offsets.filter(|offsets| blank && [offsets.header_bytes, offsets.storage_bytes].contains(&bytes))
+        {
             // A block that its owner only half fills must not show the dead header that lay there before.
             // SAFETY: the caller vouches that the block is live and blank.
             unsafe { block.write_bytes(0, bytes) };
@@ -158,7 +161,12 @@ pub(super) fn buffer_allocated(address: usize, bytes: u64, total: u64, footprint
     });
     if reached.flatten().is_some() {
         let live_bytes = total.saturating_sub(bytes);
-        stop(Stop::Memory(Refusal { request_bytes: Some(bytes), live_bytes, needed_bytes: footprint(live_bytes) + bytes, by_device: false }));
+        stop(Stop::Memory(Refusal {
+            request_bytes: Some(bytes),
+            live_bytes,
+            needed_bytes: footprint(live_bytes) + bytes,
+            by_device: false,
+        }));
     }
 }
 
@@ -181,7 +189,9 @@ impl Census {
     fn settle(&mut self) {
         let Some(index) = self.pending.iter().position(|(owner, _)| *owner == thread()) else { return };
         let (_, block) = self.pending.swap_remove(index);
-        if let Some(header) = self.offsets.and_then(|offsets| offsets.read(&self.blocks, block, |address| self.ledger.bytes_at(address))) {
+        if let Some(header) =
+            self.offsets.and_then(|offsets| offsets.read(&self.blocks, block, |address| self.ledger.bytes_at(address)))
+        {
             self.ledger.shaped(header.buffer, header.shape, header.dtype);
         }
     }
@@ -195,7 +205,10 @@ pub fn finish(refusal: Option<Refusal>) -> Option<Trace> {
         let Census { ledger, weights, .. } = census;
         let own = thread() == census.model_thread;
         let moment = refusal.and_then(|refusal| {
-            Some((ledger.refused(refusal.request_bytes?, census.reached, own, || weight_in_use(weights)), refusal.live_bytes))
+            Some((
+                ledger.refused(refusal.request_bytes?, census.reached, own, || weight_in_use(weights)),
+                refusal.live_bytes,
+            ))
         });
         // Reading symbols takes memory, and the worker must stay under the cap while it does.
         if let Some(memory) = OwnMemory::open().ok().filter(|_| !census.on_card) {

@@ -6,8 +6,8 @@
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
-use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{LazyLock, Mutex, OnceLock, PoisonError};
 
 use candle_core::cuda::cudarc::driver::sys::{self, CUmemPool_attribute as Attribute};
@@ -77,7 +77,11 @@ fn limited_pool(device: sys::CUdevice, max_bytes: u64) -> Result<sys::CUmemoryPo
         (&raw mut (*properties).maxSize).write(max_bytes as usize);
         let pool = result::mem_pool::create(properties)?;
         // By default a pool empties itself at every synchronisation, and each pass would pay to refill it.
-        result::mem_pool::set_attribute(pool, Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, (&raw mut keep_everything).cast())?;
+        result::mem_pool::set_attribute(
+            pool,
+            Attribute::CU_MEMPOOL_ATTR_RELEASE_THRESHOLD,
+            (&raw mut keep_everything).cast(),
+        )?;
         result::device::set_mem_pool(device, pool)?;
         Ok(pool)
     }
@@ -98,7 +102,8 @@ impl Meter {
     /// All that this process holds: NVML's figure for it, or else the fall in the card's free memory.
     fn held_bytes(&self) -> Option<u64> {
         let listed = || {
-            let processes = self.nvml.as_ref()?.device_by_uuid(self.card.uuid.as_str()).ok()?.running_compute_processes().ok()?;
+            let processes =
+                self.nvml.as_ref()?.device_by_uuid(self.card.uuid.as_str()).ok()?.running_compute_processes().ok()?;
             match processes.iter().find(|process| process.pid == std::process::id())?.used_gpu_memory {
                 UsedGpuMemory::Used(bytes) if bytes > 0 => Some(bytes),
                 _ => None,
@@ -119,7 +124,9 @@ impl Meter {
     fn refuse(&self, bytes: u64, live_bytes: u64, by_driver: bool) -> ! {
         let (overhead, reserved) = (self.measure_overhead(), self.reserved_bytes());
         let packed = overhead + (live_bytes + bytes).next_multiple_of(POOL_STEP_BYTES).max(reserved);
-        let by_device = by_driver && packed <= self.cap_bytes && result::mem_get_info().is_ok_and(|(free, _)| (free as u64) < bytes);
+        let by_device = by_driver
+            && packed <= self.cap_bytes
+            && result::mem_get_info().is_ok_and(|(free, _)| (free as u64) < bytes);
         // A request that would fit if packed, and was refused all the same, met a fragmented pool.
         let needed_bytes = if packed > self.cap_bytes || by_device { packed } else { overhead + reserved + bytes };
         stop(Stop::Memory(Refusal { request_bytes: Some(bytes), live_bytes, needed_bytes, by_device }))
@@ -180,7 +187,8 @@ pub fn reading() -> Reading {
 unsafe fn allocated(address: *const u64, bytes: usize, allocate: impl FnOnce() -> c_int) -> c_int {
     let Some(meter) = METER.get() else { return allocate() };
     let (bytes, before) = (bytes as u64, live_bytes());
-    let width = meter.element_widths.iter().find(|(size, _)| *size == bytes).map_or(meter.element_bytes, |(_, width)| *width);
+    let width =
+        meter.element_widths.iter().find(|(size, _)| *size == bytes).map_or(meter.element_bytes, |(_, width)| *width);
     if bytes / width >= INDEX_LIMIT && footprint(before) + bytes <= meter.cap_bytes {
         stop(Stop::IndexLimit { elements: bytes / width });
     }

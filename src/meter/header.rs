@@ -42,7 +42,10 @@ impl Blocks {
     }
 
     fn containing(&self, address: usize) -> Option<(usize, usize)> {
-        self.0.iter().map(|(start, bytes)| (*start, *bytes)).find(|(start, bytes)| (*start..start + bytes).contains(&address))
+        self.0
+            .iter()
+            .map(|(start, bytes)| (*start, *bytes))
+            .find(|(start, bytes)| (*start..start + bytes).contains(&address))
     }
 
     fn offset_of(&self, block: usize, wanted: impl Fn(usize) -> bool) -> Option<usize> {
@@ -67,7 +70,13 @@ impl Specimen {
             dims.extend(KNOWN_SHAPE);
             let tensor = Tensor::zeros(dims, dtype, device)?;
             let storage = std::ptr::from_ref(&*tensor.storage_and_layout().0) as usize;
-            Ok(Self { dtype, inner: inner_address(&tensor), dims: tensor.dims().as_ptr() as usize, storage, _tensor: tensor })
+            Ok(Self {
+                dtype,
+                inner: inner_address(&tensor),
+                dims: tensor.dims().as_ptr() as usize,
+                storage,
+                _tensor: tensor,
+            })
         };
         DTYPES.into_iter().map(make).collect()
     }
@@ -103,23 +112,33 @@ pub struct Offsets {
 
 impl Offsets {
     /// `buffer_bytes` gives the size of the live buffer at an address.
-    pub fn calibrate(blocks: &Blocks, specimens: &[Specimen], buffer_bytes: impl Fn(usize) -> Option<u64>) -> Option<Self> {
+    pub fn calibrate(
+        blocks: &Blocks,
+        specimens: &[Specimen],
+        buffer_bytes: impl Fn(usize) -> Option<u64>,
+    ) -> Option<Self> {
         let elements: usize = KNOWN_SHAPE.iter().product();
         let first = specimens.first()?;
         let (header, header_bytes) = blocks.containing(first.inner)?;
         let (storage, storage_bytes) = blocks.containing(first.storage)?;
         let inner = first.inner - header;
         let dims = blocks.offset_of(header, |word| word == first.dims)?;
-        let holds_dtype = |offset: &usize| specimens.iter().all(|one| blocks.read(one.inner - inner, *offset) == Some(one.dtype as u8));
+        let holds_dtype = |offset: &usize| {
+            specimens.iter().all(|one| blocks.read(one.inner - inner, *offset) == Some(one.dtype as u8))
+        };
         let offsets = Self {
             header_bytes,
             storage_bytes,
             inner,
             dims,
-            rank: [dims + WORD, dims.checked_sub(WORD)?].into_iter().find(|offset| blocks.word(header, *offset) == Some(KNOWN_SHAPE.len()))?,
+            rank: [dims + WORD, dims.checked_sub(WORD)?]
+                .into_iter()
+                .find(|offset| blocks.word(header, *offset) == Some(KNOWN_SHAPE.len()))?,
             dtype: (inner..header_bytes).find(holds_dtype)?,
             storage: blocks.offset_of(header, |word| word == storage)?,
-            buffer: blocks.offset_of(storage, |word| buffer_bytes(word) == Some((elements * first.dtype.size_in_bytes()) as u64))?,
+            buffer: blocks.offset_of(storage, |word| {
+                buffer_bytes(word) == Some((elements * first.dtype.size_in_bytes()) as u64)
+            })?,
             length: blocks.offset_of(storage, |word| word == elements)?,
         };
         let reads_back = |one: &Specimen| {
@@ -131,7 +150,8 @@ impl Offsets {
 
     /// `None` unless every field agrees that the block is a tensor that covers a live buffer.
     pub fn read(&self, blocks: &Blocks, block: usize, buffer_bytes: impl Fn(usize) -> Option<u64>) -> Option<Header> {
-        let storage = blocks.word(block, self.storage).filter(|storage| blocks.0.get(storage) == Some(&self.storage_bytes))?;
+        let storage =
+            blocks.word(block, self.storage).filter(|storage| blocks.0.get(storage) == Some(&self.storage_bytes))?;
         let rank = blocks.word(block, self.rank).filter(|rank| *rank <= MOST_DIMS)?;
         let dims = blocks.word(block, self.dims)?;
         let shape = (0..rank).map(|index| Some(blocks.word(dims, index * WORD)? as u64)).collect::<Option<Vec<_>>>()?;

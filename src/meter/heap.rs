@@ -65,7 +65,11 @@ pub(super) fn footprint(live_bytes: u64) -> u64 {
 
 pub fn reading() -> Reading {
     let peak_bytes = process::resident(std::process::id()).map(|resident| resident.peak_bytes + ABSENT.load(Relaxed));
-    Reading { peak_bytes, tensor_peak_bytes: Some(PEAK.load(Relaxed) + ABSENT.load(Relaxed)), reserved_peak_bytes: None }
+    Reading {
+        peak_bytes,
+        tensor_peak_bytes: Some(PEAK.load(Relaxed) + ABSENT.load(Relaxed)),
+        reserved_peak_bytes: None,
+    }
 }
 
 /// Counts `growth` more bytes, which `allocate` adds to make a block of `bytes`.
@@ -74,7 +78,9 @@ fn grow(bytes: usize, growth: usize, allocate: impl FnOnce() -> *mut u8) -> *mut
     let before = LIVE.fetch_add(growth as u64, Relaxed);
     let live = before.saturating_add(growth as u64);
     let block = match CAP.get() {
-        Some(cap) if live > cap.bytes || growth >= LARGE_BYTES => grow_under(cap, before, bytes, growth as u64, allocate),
+        Some(cap) if live > cap.bytes || growth >= LARGE_BYTES => {
+            grow_under(cap, before, bytes, growth as u64, allocate)
+        }
         _ => allocate(),
     };
     if block.is_null() {

@@ -114,7 +114,18 @@ impl Ledger {
     fn record(&mut self, bytes: u64, born: u64, own: bool, stack: Option<usize>) -> usize {
         let (phase, step) = (self.phase, self.steps.len());
         let layer = self.last_layer.filter(|_| phase == Phase::Pass);
-        self.records.push(Record { bytes, born, died: u64::MAX, own, phase, cache: false, shape: None, stack, layer, step });
+        self.records.push(Record {
+            bytes,
+            born,
+            died: u64::MAX,
+            own,
+            phase,
+            cache: false,
+            shape: None,
+            stack,
+            layer,
+            step,
+        });
         self.records.len() - 1
     }
 
@@ -154,7 +165,8 @@ impl Ledger {
     /// Names the weight at `address`. Tied weights keep their first name.
     pub fn weight(&mut self, address: usize, name: &str) -> Option<usize> {
         let index = self.record_at(address).filter(|index| self.records[*index].layer.is_none())?;
-        let layer = [".weight", ".bias", ".gamma", ".beta"].iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name);
+        let layer =
+            [".weight", ".bias", ".gamma", ".beta"].iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name);
         if self.layer_names.last().is_none_or(|last| last != layer) {
             self.layer_names.push(layer.to_owned());
         }
@@ -223,7 +235,9 @@ impl Ledger {
             Phase::Pass => origin.kind.unwrap_or(Kind::Activation),
         };
         let layer = match record.layer {
-            Some(Layer { name, inside }) => Some(format!("{}{}", if inside { "" } else { "after " }, self.layer_names[name])),
+            Some(Layer { name, inside }) => {
+                Some(format!("{}{}", if inside { "" } else { "after " }, self.layer_names[name]))
+            }
             None => (record.phase == Phase::Pass && !self.layer_names.is_empty()).then(|| "after the input".to_owned()),
         };
         let (shape, dtype) = record.shape.clone().map(|(shape, dtype)| (shape, dtype.as_str().to_owned())).unzip();

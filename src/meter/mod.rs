@@ -19,7 +19,9 @@ use crate::run::Refusal;
 pub enum Stop {
     Memory(Refusal),
     #[cfg(feature = "cuda")]
-    IndexLimit { elements: u64 },
+    IndexLimit {
+        elements: u64,
+    },
 }
 
 static ON_STOP: OnceLock<fn(Stop) -> !> = OnceLock::new();

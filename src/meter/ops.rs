@@ -38,7 +38,9 @@ impl Stacks {
             let mut names: Vec<String> = Vec::new();
             for frame in frames {
                 names.extend_from_slice(symbols.entry(*frame).or_insert_with(|| names_at(*frame)));
-                if names.last().is_some_and(|name| name.contains("batchfit::worker")) && names.iter().any(|name| name.contains("candle_")) {
+                if names.last().is_some_and(|name| name.contains("batchfit::worker"))
+                    && names.iter().any(|name| name.contains("candle_"))
+                {
                     break;
                 }
             }
@@ -62,16 +64,24 @@ fn origin(frames: &[String]) -> Origin {
         Some(rest.split(|c: char| !c.is_alphanumeric() && c != '_').next()?.to_owned()).filter(|name| !name.is_empty())
     };
     let all = |marks: &'static [&'static str]| frames.iter().filter_map(move |frame| after(frame, marks));
-    let method = all(&["candle_core::tensor::Tensor::", "candle_core::tensor::Tensor>::"]).filter(|name| name != "backward").last();
-    let method = method.or_else(|| all(&["candle_core::storage::Storage::"]).last()).filter(|name| !name.starts_with("apply_op"));
+    let method = all(&["candle_core::tensor::Tensor::", "candle_core::tensor::Tensor>::"])
+        .filter(|name| name != "backward")
+        .last();
+    let method = method
+        .or_else(|| all(&["candle_core::storage::Storage::"]).last())
+        .filter(|name| !name.starts_with("apply_op"));
     let function = all(&["candle_nn::ops::", "candle_nn::rotary_emb::"]).last();
-    let tidy = |name: String| name.trim_end_matches("_impl").trim_end_matches("_single_group").trim_end_matches("_with_algo").to_owned();
+    let tidy = |name: String| {
+        name.trim_end_matches("_impl").trim_end_matches("_single_group").trim_end_matches("_with_algo").to_owned()
+    };
     let op = match (method.map(tidy), function) {
         (Some(method), Some(function)) => Some(format!("{function}/{method}")),
         (method, function) => method.or(function),
     };
     let within = |module: &str| frames.iter().any(|frame| frame.contains(module));
-    let kind = within("candle_core::backprop").then_some(Kind::Gradient).or(within("candle_nn::optim").then_some(Kind::Optimizer));
+    let kind = within("candle_core::backprop")
+        .then_some(Kind::Gradient)
+        .or(within("candle_nn::optim").then_some(Kind::Optimizer));
     Origin { op, kind }
 }
 
@@ -85,10 +95,28 @@ mod tests {
 
     #[test]
     fn the_outermost_tensor_method_is_the_op() {
-        assert_eq!(op(&["candle_core::tensor::Tensor::add", "candle_core::tensor::Tensor::broadcast_add", "my::Model::forward"]).unwrap(), "broadcast_add");
-        assert_eq!(op(&["candle_core::conv::<impl candle_core::tensor::Tensor>::conv2d_single_group"]).unwrap(), "conv2d");
+        assert_eq!(
+            op(&[
+                "candle_core::tensor::Tensor::add",
+                "candle_core::tensor::Tensor::broadcast_add",
+                "my::Model::forward"
+            ])
+            .unwrap(),
+            "broadcast_add"
+        );
+        assert_eq!(
+            op(&["candle_core::conv::<impl candle_core::tensor::Tensor>::conv2d_single_group"]).unwrap(),
+            "conv2d"
+        );
         assert_eq!(op(&["candle_core::tensor::Tensor::exp", "candle_nn::ops::softmax"]).unwrap(), "softmax/exp");
-        assert_eq!(op(&["candle_core::custom_op::<impl candle_core::tensor::Tensor>::apply_op2_no_bwd", "candle_nn::ops::rms_norm"]).unwrap(), "rms_norm");
+        assert_eq!(
+            op(&[
+                "candle_core::custom_op::<impl candle_core::tensor::Tensor>::apply_op2_no_bwd",
+                "candle_nn::ops::rms_norm"
+            ])
+            .unwrap(),
+            "rms_norm"
+        );
         assert_eq!(op(&["rayon_core::registry::main_loop"]), None);
     }
 }

@@ -54,10 +54,16 @@ impl CardWatch {
             watched.listed.add(own.iter().filter_map(|holder| holder.used_bytes).sum());
             // In a container our processes are listed under numbers that mean nothing here, or not at all.
             let neighbour = |pid: u32| {
-                watched.card.processes.iter().any(|old| old.pid == pid) || !ours.contains(&pid) && process::start_time(pid).is_some()
+                watched.card.processes.iter().any(|old| old.pid == pid)
+                    || !ours.contains(&pid) && process::start_time(pid).is_some()
             };
             let unexplained = |card: &Device| {
-                let known: u64 = card.processes.iter().filter(|holder| neighbour(holder.pid)).filter_map(|holder| holder.used_bytes).sum();
+                let known: u64 = card
+                    .processes
+                    .iter()
+                    .filter(|holder| neighbour(holder.pid))
+                    .filter_map(|holder| holder.used_bytes)
+                    .sum();
                 card.used_bytes.unwrap_or(0).saturating_sub(known)
             };
             let rise = unexplained(&now).saturating_sub(unexplained(&watched.card));
@@ -66,7 +72,11 @@ impl CardWatch {
     }
 
     pub fn method(&self) -> Method {
-        if self.cards.iter().any(|watched| watched.listed.peak_bytes > 0) { Method::NvmlProcess } else { Method::NvmlDevice }
+        if self.cards.iter().any(|watched| watched.listed.peak_bytes > 0) {
+            Method::NvmlProcess
+        } else {
+            Method::NvmlDevice
+        }
     }
 
     /// Each card, with its samples by the best method that any card allows.
@@ -76,7 +86,10 @@ impl CardWatch {
     }
 
     pub fn fullest(&self) -> Option<Samples> {
-        self.samples().map(|(_, samples)| samples).filter(|samples| samples.peak_bytes > 0).max_by_key(|samples| samples.peak_bytes)
+        self.samples()
+            .map(|(_, samples)| samples)
+            .filter(|samples| samples.peak_bytes > 0)
+            .max_by_key(|samples| samples.peak_bytes)
     }
 
     pub fn peak_of(&self, pid: u32) -> Option<u64> {

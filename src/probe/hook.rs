@@ -23,7 +23,9 @@ const FILES: &[(&str, &str)] = embed!(
 /// Writes the hook into `folder`, which then belongs on `PYTHONPATH`.
 pub fn unpack(folder: &Path) -> Result<()> {
     let write = |(name, source): &(&str, &str)| fs::write(folder.join(name), source);
-    fs::create_dir_all(folder.join("batchfit_hook")).and_then(|()| FILES.iter().try_for_each(write)).map_err(Error::file("write", folder))
+    fs::create_dir_all(folder.join("batchfit_hook"))
+        .and_then(|()| FILES.iter().try_for_each(write))
+        .map_err(Error::file("write", folder))
 }
 
 /// What one Python process says of itself.
@@ -101,8 +103,10 @@ impl Census {
 /// The reports in `folder`, by rank.
 pub fn reports(folder: &Path) -> Vec<Report> {
     let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
-    let read = |path: std::path::PathBuf| serde_json::from_str(&text::read_file(&path, "a report", 32 * size::MIB).ok()?).ok();
-    let mut reports: Vec<Report> = paths.filter(|path| path.extension().is_some_and(|end| end == "json")).filter_map(read).collect();
+    let read =
+        |path: std::path::PathBuf| serde_json::from_str(&text::read_file(&path, "a report", 32 * size::MIB).ok()?).ok();
+    let mut reports: Vec<Report> =
+        paths.filter(|path| path.extension().is_some_and(|end| end == "json")).filter_map(read).collect();
     reports.sort_by_key(|report| (report.rank, report.pid));
     reports
 }

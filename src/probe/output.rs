@@ -65,7 +65,8 @@ impl Printed {
     /// `what` happened, followed by the last lines that were printed.
     pub fn after(&self, what: &str) -> String {
         let lines = self.text.lines().rev().filter_map(|line| line.rsplit('\r').find(|part| !part.trim().is_empty()));
-        let mut last: Vec<_> = lines.take(QUOTED_LINES).map(|line| text::shorten(&console::strip_ansi_codes(line), 400)).collect();
+        let mut last: Vec<_> =
+            lines.take(QUOTED_LINES).map(|line| text::shorten(&console::strip_ansi_codes(line), 400)).collect();
         last.push(if last.is_empty() { what.to_owned() } else { format!("{what}. Its output ends:") });
         last.reverse();
         last.join("\n")

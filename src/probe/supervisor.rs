@@ -43,7 +43,8 @@ impl Program {
 
 pub fn temporary_folder() -> Result<TempDir> {
     let parent = std::env::temp_dir();
-    let made = std::path::absolute(&parent).and_then(|parent| tempfile::Builder::new().prefix("batchfit-").tempdir_in(parent));
+    let made =
+        std::path::absolute(&parent).and_then(|parent| tempfile::Builder::new().prefix("batchfit-").tempdir_in(parent));
     made.map_err(Error::file("make a temporary folder in", &parent))
 }
 
@@ -96,17 +97,25 @@ impl Watched {
             End::Exited(status) => (Outcome::Failed, None, Some(format!("{who} {}", manner(status)))),
             End::Deadline | End::Interrupted => {
                 let limit = size::seconds(request.timeout.as_secs_f64());
-                (Outcome::TimedOut, None, Some(format!("{who} had not finished after {limit}; if it is only slow, raise --timeout")))
+                (
+                    Outcome::TimedOut,
+                    None,
+                    Some(format!("{who} had not finished after {limit}; if it is only slow, raise --timeout")),
+                )
             }
         };
-        let (batch, cap_bytes, message) = (request.batch, request.cap_bytes, what.map(|what| self.printed.after(&what)));
+        let (batch, cap_bytes, message) =
+            (request.batch, request.cap_bytes, what.map(|what| self.printed.after(&what)));
         Probe { batch, outcome, exhausted, message, cap_bytes, wall_seconds: self.wall_seconds, ..Probe::default() }
     }
 }
 
 fn manner(status: ExitStatus) -> String {
     match status.signal().and_then(|number| Signal::try_from(number).ok()) {
-        Some(Signal::SIGKILL) => "was killed by SIGKILL, and not by batchfit; if the system did that for want of memory, `dmesg` says so".into(),
+        Some(Signal::SIGKILL) => {
+            "was killed by SIGKILL, and not by batchfit; if the system did that for want of memory, `dmesg` says so"
+                .into()
+        }
         Some(signal) => format!("crashed with {signal}"),
         None => format!("exited with code {}", status.code().unwrap_or(-1)),
     }
@@ -182,11 +191,13 @@ impl Streams<'_> {
 
 pub fn supervise(launch: Launch) -> Result<Watched> {
     let words = launch.folder.join(WORDS_FILE);
-    std::fs::write(&words, serde_json::to_vec(&launch.words).unwrap_or_default()).map_err(Error::file("write", &words))?;
+    std::fs::write(&words, serde_json::to_vec(&launch.words).unwrap_or_default())
+        .map_err(Error::file("write", &words))?;
     let mut cards = CardWatch::of(launch.cards);
     let (mut keeper, pipes) = start(&launch).map_err(Error::system("start a probe"))?;
     let started = Instant::now();
-    let mut streams = Streams { pipes: pipes.map(Some), output: launch.output, replies: launch.replies, line: Vec::new(), started };
+    let mut streams =
+        Streams { pipes: pipes.map(Some), output: launch.output, replies: launch.replies, line: Vec::new(), started };
     let mut tree = Tree::below(keeper.child.id());
     let (mut stopped, mut next_sample, mut next_cards) = (None, started, started);
     let (mut held, mut point_seconds) = (Vec::<(f64, u64)>::new(), 0.05);
@@ -230,11 +241,16 @@ pub fn supervise(launch: Launch) -> Result<Watched> {
         }
         Some(Ok(Farewell::NotStarted(why))) => {
             let program = launch.words[0].to_string_lossy();
-            return Err(bad_input!("cannot run `{program}`: {why}. Check the spelling and PATH. No shell is used: for one, write -- sh -c '...'"));
+            return Err(bad_input!(
+                "cannot run `{program}`: {why}. Check the spelling and PATH. No shell is used: for one, write -- sh -c '...'"
+            ));
         }
         _ => {
             tree.end_all();
-            keeper.child.wait().map_or(libc::SIGKILL, |status| if status.success() { libc::SIGKILL } else { status.into_raw() })
+            keeper
+                .child
+                .wait()
+                .map_or(libc::SIGKILL, |status| if status.success() { libc::SIGKILL } else { status.into_raw() })
         }
     };
     // A pipe holds 1 MiB at most, so this ends even if a stranger has been given its other end.
@@ -243,6 +259,10 @@ pub fn supervise(launch: Launch) -> Result<Watched> {
             break;
         }
     }
-    let end = if interrupt::received().is_some() { End::Interrupted } else { stopped.unwrap_or(End::Exited(ExitStatus::from_raw(status))) };
+    let end = if interrupt::received().is_some() {
+        End::Interrupted
+    } else {
+        stopped.unwrap_or(End::Exited(ExitStatus::from_raw(status)))
+    };
     Ok(Watched { end, wall_seconds, tree, cards, printed: streams.output.finish()?, held })
 }

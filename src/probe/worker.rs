@@ -74,7 +74,11 @@ impl Prober for WorkerProber {
             words: [Program::path().into()].into_iter().chain(self.program.arguments.clone()).collect(),
             environment,
             folder: folder.path(),
-            host_cap_bytes: if on_card { spare_host_bytes() } else { request.cap_bytes + if onnx { 0 } else { BACKSTOP_BYTES } },
+            host_cap_bytes: if on_card {
+                spare_host_bytes()
+            } else {
+                request.cap_bytes + if onnx { 0 } else { BACKSTOP_BYTES }
+            },
             card_cap_bytes: (on_card && onnx).then_some(request.cap_bytes),
             cards: if on_card && onnx { std::slice::from_ref(device) } else { &[] },
             deadline: request.timeout,
@@ -89,7 +93,8 @@ impl Prober for WorkerProber {
             return Ok(None);
         }
         let probe = conclude(request, on_card, &watched, &replies);
-        let held: Vec<_> = replies.passes.iter().filter_map(|(seconds, pass)| Some((*seconds, pass.held_bytes?))).collect();
+        let held: Vec<_> =
+            replies.passes.iter().filter_map(|(seconds, pass)| Some((*seconds, pass.held_bytes?))).collect();
         let held = if held.is_empty() { watched.held } else { held };
         Ok(Some(Probed { probe, trace: replies.trace, held, input: replies.input, stated_cause: None }))
     }
@@ -100,8 +105,13 @@ fn conclude(request: &Request, on_card: bool, watched: &Watched, replies: &Repli
     let memory = if on_card { Memory::Device } else { Memory::Host };
     let reading = replies.ending.as_ref().map(|ending| ending.reading).unwrap_or_default();
     match replies.ending.clone() {
-        Some(ending) => (probe.outcome, probe.message, probe.refusal) = (ending.outcome, ending.message, ending.refusal),
-        None if probe.fits() => (probe.outcome, probe.message) = (Outcome::Failed, Some(watched.printed.after("the worker left without a reply"))),
+        Some(ending) => {
+            (probe.outcome, probe.message, probe.refusal) = (ending.outcome, ending.message, ending.refusal)
+        }
+        None if probe.fits() => {
+            (probe.outcome, probe.message) =
+                (Outcome::Failed, Some(watched.printed.after("the worker left without a reply")))
+        }
         None => {}
     }
     (probe.peak_bytes, probe.peak_method) = match (on_card, reading.peak_bytes) {
@@ -110,7 +120,8 @@ fn conclude(request: &Request, on_card: bool, watched: &Watched, replies: &Repli
         (true, None) => watched.cards.fullest().map(|card| (card.peak_bytes, watched.cards.method())).unzip(),
     };
     let says_memory = |message: &String| {
-        message.contains("ALLOC") && message.contains("_STATUS_") || logs::read_text(message).iter().any(|facts| facts.is_oom && facts.variety != Some(Variety::BareKill))
+        message.contains("ALLOC") && message.contains("_STATUS_")
+            || logs::read_text(message).iter().any(|facts| facts.is_oom && facts.variety != Some(Variety::BareKill))
     };
     let over = probe.fits() && probe.peak_bytes > Some(request.cap_bytes) && request.mode != Mode::Weigh;
     if over || probe.outcome == Outcome::Failed && probe.message.as_ref().is_some_and(says_memory) {

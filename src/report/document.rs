@@ -41,7 +41,8 @@ impl Table {
         let rows: Vec<Vec<String>> = rows.into_iter().collect();
         let filled = |index: &usize| rows.iter().any(|row| !["", "n/a"].contains(&row[*index].as_str()));
         let kept: Vec<usize> = (0..names.len()).filter(filled).collect();
-        let column = |name: &str| Column { name: one_line(name.trim_start_matches('>')), numeric: name.starts_with('>') };
+        let column =
+            |name: &str| Column { name: one_line(name.trim_start_matches('>')), numeric: name.starts_with('>') };
         Self {
             columns: kept.iter().map(|index| column(names[*index].as_ref())).collect(),
             rows: rows.iter().map(|row| kept.iter().map(|index| one_line(&row[*index])).collect()).collect(),

@@ -31,7 +31,9 @@ impl Table {
 
 pub fn render(document: &Document) -> io::Result<String> {
     let drawn = |block| match block {
-        &Block::Figure(ref chart, _) => Ok((block, charts::svg(chart, Width::Wide)?, charts::svg(chart, Width::Phone)?)),
+        &Block::Figure(ref chart, _) => {
+            Ok((block, charts::svg(chart, Width::Wide)?, charts::svg(chart, Width::Phone)?))
+        }
         _ => Ok((block, String::new(), String::new())),
     };
     let blocks = document.blocks.iter().map(drawn).collect::<io::Result<_>>()?;

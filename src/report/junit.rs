@@ -38,9 +38,14 @@ pub fn render(runs: &[Run]) -> String {
 
 fn suite(run: &Run) -> Suite {
     let problem = |passed: bool| (!passed).then_some(if run.exit_code() == 1 { "failure" } else { "error" });
-    let case = |name: &str, line: &str, passed| Case { name: text::one_line(name), line: text::one_line(line), problem: problem(passed) };
+    let case = |name: &str, line: &str, passed| Case {
+        name: text::one_line(name),
+        line: text::one_line(line),
+        problem: problem(passed),
+    };
     let of_gate = |gate: &Gate| {
-        let (value, limit) = (gate.value.map_or("n/a".into(), |value| gate.unit.write(value)), gate.unit.write(gate.limit));
+        let (value, limit) =
+            (gate.value.map_or("n/a".into(), |value| gate.unit.write(value)), gate.unit.write(gate.limit));
         let note = gate.note.as_ref().map_or(String::new(), |note| format!(" ({note})"));
         case(&gate.name, &format!("{value} against a limit of {limit}{note}"), gate.passed)
     };

@@ -8,7 +8,14 @@ pub fn render(document: &Document) -> String {
         Block::Heading(text) => Some(format!("### {}", escape(text))),
         Block::Text(text) => Some(escape(text)),
         Block::Notice(text) => Some(format!("> {}", escape(text))),
-        Block::List(items) => Some(items.iter().zip(1..).map(|(item, number)| format!("{number}. {}", escape(item))).collect::<Vec<_>>().join("\n")),
+        Block::List(items) => Some(
+            items
+                .iter()
+                .zip(1..)
+                .map(|(item, number)| format!("{number}. {}", escape(item)))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        ),
         Block::Code(text) => {
             let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
             Some(format!("{fence}text\n{text}\n{fence}"))

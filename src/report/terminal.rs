@@ -21,15 +21,32 @@ pub fn render(document: &Document, look: Look) -> String {
     let wrap = |first: &str, text: &str| {
         let indent = " ".repeat(first.len());
         // Flags and paths must stay whole, to be copied.
-        let options = textwrap::Options::new(look.width.unwrap_or(1 << 20)).break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
-        textwrap::fill(text, options.word_separator(textwrap::WordSeparator::AsciiSpace).initial_indent(first).subsequent_indent(&indent))
+        let options = textwrap::Options::new(look.width.unwrap_or(1 << 20))
+            .break_words(false)
+            .word_splitter(textwrap::WordSplitter::NoHyphenation);
+        textwrap::fill(
+            text,
+            options
+                .word_separator(textwrap::WordSeparator::AsciiSpace)
+                .initial_indent(first)
+                .subsequent_indent(&indent),
+        )
     };
     let block = |block: &Block| match block {
-        Block::Lead(text, good) => Some(paint(&wrap("", text), if *good { Style::new().bold() } else { Style::new().bold().red() })),
+        Block::Lead(text, good) => {
+            Some(paint(&wrap("", text), if *good { Style::new().bold() } else { Style::new().bold().red() }))
+        }
         Block::Heading(text) => Some(paint(text, Style::new().bold().underlined())),
         Block::Text(text) => Some(wrap("", text)),
         Block::Notice(text) => Some(paint(&wrap("note: ", text), Style::new().yellow())),
-        Block::List(items) => Some(items.iter().zip(1..).map(|(item, number)| wrap(&format!("{number}. "), item)).collect::<Vec<_>>().join("\n")),
+        Block::List(items) => Some(
+            items
+                .iter()
+                .zip(1..)
+                .map(|(item, number)| wrap(&format!("{number}. "), item))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        ),
         Block::Code(text) => Some(textwrap::indent(text, "    ")),
         Block::Table(table) => Some(columns(table)),
         Block::Folded(summary, table) => Some(format!("{summary}\n{}", columns(table))),

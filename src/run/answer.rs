@@ -26,7 +26,9 @@ impl Answer {
     /// Whether a larger batch may well fit.
     pub fn is_lower_bound(&self) -> bool {
         match (self.largest_batch, self.failed_batch) {
-            (Some(largest), Some(failed)) => failed.saturating_sub(largest) > (largest / 100).max(1) || self.limited_by == LimitedBy::Timeout,
+            (Some(largest), Some(failed)) => {
+                failed.saturating_sub(largest) > (largest / 100).max(1) || self.limited_by == LimitedBy::Timeout
+            }
             (largest, _) => largest.is_some(),
         }
     }
@@ -95,7 +97,15 @@ impl Gate {
     }
 
     fn with_headroom(name: &str, unit: Unit, value: Option<f64>, limit: f64, headroom: Option<f64>) -> Self {
-        Self { name: name.into(), passed: headroom.is_some_and(|headroom| headroom >= 0.0), unit, value, limit, headroom, note: None }
+        Self {
+            name: name.into(),
+            passed: headroom.is_some_and(|headroom| headroom >= 0.0),
+            unit,
+            value,
+            limit,
+            headroom,
+            note: None,
+        }
     }
 }
 
@@ -139,7 +149,9 @@ impl Soak {
         match self.trend {
             Trend::Steady => "memory is steady".into(),
             Trend::Settled => "memory grew, then settled".into(),
-            Trend::Leak => format!("a leak, predicted to reach the cap in {}", size::seconds(self.seconds_to_cap.unwrap_or(0.0))),
+            Trend::Leak => {
+                format!("a leak, predicted to reach the cap in {}", size::seconds(self.seconds_to_cap.unwrap_or(0.0)))
+            }
             Trend::TooShort => "too few readings to tell; soak for longer".into(),
         }
     }

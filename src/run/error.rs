@@ -10,11 +10,7 @@ pub enum Error {
     #[error("{0}")]
     Input(String),
     #[error("cannot {action} {}: {source}{}", path.display(), advice(source))]
-    File {
-        action: &'static str,
-        path: PathBuf,
-        source: io::Error,
-    },
+    File { action: &'static str, path: PathBuf, source: io::Error },
     #[error("cannot {action}: {source}")]
     System { action: &'static str, source: io::Error },
 }

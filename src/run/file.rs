@@ -139,7 +139,9 @@ pub struct Runs<'a> {
 
 impl<'a> Runs<'a> {
     pub fn of(runs: &'a [Run]) -> Self {
-        let cards_only = runs.windows(2).all(|pair| pair[0].device.id != pair[1].device.id && pair[0].workload == pair[1].workload && pair[0].check.is_none());
+        let cards_only = runs.windows(2).all(|pair| {
+            pair[0].device.id != pair[1].device.id && pair[0].workload == pair[1].workload && pair[0].check.is_none()
+        });
         let smallest = runs.iter().map(|run| run.answer.largest_batch).min().flatten();
         Self { runs, largest_batch_on_all: smallest.filter(|_| cards_only) }
     }
@@ -158,7 +160,10 @@ pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
             return std::fs::write(path, contents);
         }
         let dir = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let mut file = tempfile::Builder::new().prefix(".batchfit-").permissions(PermissionsExt::from_mode(0o666)).tempfile_in(dir)?;
+        let mut file = tempfile::Builder::new()
+            .prefix(".batchfit-")
+            .permissions(PermissionsExt::from_mode(0o666))
+            .tempfile_in(dir)?;
         file.as_file_mut().write_all(contents)?;
         file.as_file().sync_data()?;
         file.persist(path).map(drop).map_err(|error| error.error)

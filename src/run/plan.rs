@@ -29,9 +29,16 @@ pub struct Plan {
 /// The workload, as the user named it.
 #[derive(Clone, Debug)]
 pub enum Subject {
-    Model { name: String, revision: Option<String>, generated_weights: bool, onnx: OnnxOptions },
+    Model {
+        name: String,
+        revision: Option<String>,
+        generated_weights: bool,
+        onnx: OnnxOptions,
+    },
     /// The Rust type that this program was built around.
-    Custom { name: String },
+    Custom {
+        name: String,
+    },
     Command(Command),
 }
 

@@ -33,7 +33,10 @@ pub enum Mode {
     /// shows what a model needs without taking it.
     Weigh,
     /// One pass under the census. It ends early at the moment `until`, where a probe failed.
-    Trace { until: Option<Refusal>, detail: Detail },
+    Trace {
+        until: Option<Refusal>,
+        detail: Detail,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,8 +49,15 @@ pub enum Detail {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Model {
     /// With no weight files, the weights are generated.
-    Candle { family: String, config: serde_json::Value, weights: Vec<PathBuf> },
-    Onnx { path: PathBuf, options: OnnxOptions },
+    Candle {
+        family: String,
+        config: serde_json::Value,
+        weights: Vec<PathBuf>,
+    },
+    Onnx {
+        path: PathBuf,
+        options: OnnxOptions,
+    },
     Custom,
 }
 
@@ -72,7 +82,10 @@ pub struct CardOrder {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     /// `input` is given where only the loaded model could settle it.
-    Loaded { weights_bytes: Option<u64>, input: Option<Input> },
+    Loaded {
+        weights_bytes: Option<u64>,
+        input: Option<Input>,
+    },
     Passed(Pass),
     /// A trace so far, in case the worker does not get to finish it.
     Traced(Box<Trace>),

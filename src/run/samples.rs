@@ -14,7 +14,13 @@ pub fn attention_forecast() -> Forecast {
         let step = |shape: Vec<u64>| {
             let bytes = 4 * shape.iter().product::<u64>();
             live_bytes += bytes;
-            let tensor = Buffer { bytes, shape: Some(shape), dtype: Some("f32".into()), kind: Kind::Activation, ..Buffer::default() };
+            let tensor = Buffer {
+                bytes,
+                shape: Some(shape),
+                dtype: Some("f32".into()),
+                kind: Kind::Activation,
+                ..Buffer::default()
+            };
             Step { tensor, live_bytes, own_live_bytes: live_bytes, largest_request_bytes: bytes }
         };
         Trace { batch, steps: [vec![batch * 512, 768], vec![batch, 12, 512, 512]].map(step).into(), ..Trace::default() }

@@ -37,7 +37,9 @@ pub fn parse_share(text: &str) -> Result<f64, String> {
         Ok(value) if value > 1.0 && value <= 100.0 && !text.ends_with('%') => {
             Err(format!("`{text}` is above 1; for a percentage write {text}%"))
         }
-        _ => Err(format!("`{text}` is not a fraction; give a number up to 1, such as 0.8, or a percentage, such as 80%")),
+        _ => {
+            Err(format!("`{text}` is not a fraction; give a number up to 1, such as 0.8, or a percentage, such as 80%"))
+        }
     }
 }
 
@@ -124,7 +126,8 @@ pub fn percent(part: u64, whole: u64) -> String {
 
 /// `0.87` as `87%`.
 pub fn share(fraction: f64) -> String {
-    let digits = format!("{:.*}", usize::from(fraction.abs() < 0.1 || (0.99..1.01).contains(&fraction)), fraction * 100.0);
+    let digits =
+        format!("{:.*}", usize::from(fraction.abs() < 0.1 || (0.99..1.01).contains(&fraction)), fraction * 100.0);
     format!("{}%", digits.trim_end_matches(".0"))
 }
 
@@ -162,7 +165,9 @@ mod tests {
 
     #[test]
     fn bad_sizes_name_the_fix() {
-        for (text, words) in [("8", "8GiB"), ("lots", "512MiB"), ("0GiB", "above zero"), ("-1GiB", "not a size"), ("9999999PB", "unit")] {
+        for (text, words) in
+            [("8", "8GiB"), ("lots", "512MiB"), ("0GiB", "above zero"), ("-1GiB", "not a size"), ("9999999PB", "unit")]
+        {
             assert!(parse_bytes(text).unwrap_err().contains(words), "{text}");
         }
     }
@@ -179,7 +184,10 @@ mod tests {
 
     #[test]
     fn figures_are_written_short() {
-        assert_eq!([bytes(0), bytes(100), bytes(512 * MIB), bytes(483_183_820)], ["0 B", "100 B", "512 MiB", "460.8 MiB"]);
+        assert_eq!(
+            [bytes(0), bytes(100), bytes(512 * MIB), bytes(483_183_820)],
+            ["0 B", "100 B", "512 MiB", "460.8 MiB"]
+        );
         assert_eq!([seconds(0.0125), seconds(3.2), seconds(270.0)], ["12.5 ms", "3.20 s", "4.50 min"]);
         assert_eq!([share(0.9), share(0.996), share(1.0), share(0.025)], ["90%", "99.6%", "100%", "2.5%"]);
         assert_eq!([figure(1_234_567.0), flag_bytes(GIB), flag_bytes(GIB + 1)], ["1,234,567", "1GiB", "1025MiB"]);

@@ -20,7 +20,11 @@ pub fn sniff(start: &[u8]) -> (&'static Encoding, usize) {
 /// Reads a whole text file in UTF-8, UTF-16 or Windows-1252, refusing one above `limit_bytes`.
 pub fn read_file(path: &Path, what: &str, limit_bytes: u64) -> Result<String> {
     let too_large = || {
-        bad_input!("{} is larger than the {} that {what} may be. Check that it is the right file", path.display(), size::bytes(limit_bytes))
+        bad_input!(
+            "{} is larger than the {} that {what} may be. Check that it is the right file",
+            path.display(),
+            size::bytes(limit_bytes)
+        )
     };
     let file = File::open(path).map_err(Error::file("read", path))?;
     if file.metadata().is_ok_and(|meta| meta.is_file() && meta.len() > limit_bytes) {
@@ -41,7 +45,10 @@ pub fn read_file(path: &Path, what: &str, limit_bytes: u64) -> Result<String> {
 
 /// Replaces the characters that a terminal would obey and that XML forbids. Line breaks stay.
 pub fn printable(text: &str) -> String {
-    let unsafe_char = |c: char| c.is_control() && c != '\n' || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}');
+    let unsafe_char = |c: char| {
+        c.is_control() && c != '\n'
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+    };
     text.replace('\t', "    ").replace(unsafe_char, "\u{fffd}")
 }
 
@@ -65,7 +72,9 @@ pub fn shorten(text: &str, limit: usize) -> String {
 pub fn shell_words<S: AsRef<str>>(words: impl IntoIterator<Item = S>) -> String {
     let plain = |word: &str| {
         let bare = word.replace("{batch}", "_").replace("{scratch}", "_").replace("{seq_len}", "_");
-        !bare.is_empty() && !bare.starts_with('=') && bare.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,%+@".contains(c))
+        !bare.is_empty()
+            && !bare.starts_with('=')
+            && bare.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,%+@".contains(c))
     };
     let quote = |word: &str| match shlex::try_quote(word) {
         Ok(quoted) if !plain(word) => quoted.into_owned(),
@@ -96,8 +105,11 @@ mod tests {
     #[test]
     fn saved_forms_read_alike() {
         let dir = tempfile::tempdir().unwrap();
-        let utf16 = |mark: &str| format!("{mark}a = é\r\nb\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
-        for raw in ["\u{feff}a = é\r\nb\r\n".as_bytes().to_vec(), utf16("\u{feff}"), utf16(""), b"a = \xe9\rb\r".to_vec()] {
+        let utf16 =
+            |mark: &str| format!("{mark}a = é\r\nb\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+        for raw in
+            ["\u{feff}a = é\r\nb\r\n".as_bytes().to_vec(), utf16("\u{feff}"), utf16(""), b"a = \xe9\rb\r".to_vec()]
+        {
             std::fs::write(dir.path().join("f"), raw).unwrap();
             assert_eq!(read_file(&dir.path().join("f"), "a file", 100).unwrap(), "a = é\nb\n");
         }

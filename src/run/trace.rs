@@ -66,7 +66,8 @@ pub struct Forecast {
 impl Forecast {
     pub fn new(lower: Trace, upper: Trace) -> Option<Self> {
         let whole = |trace: &Trace| !trace.refused && !trace.steps.is_empty();
-        let matching = whole(&lower) && whole(&upper) && lower.batch + 1 == upper.batch && lower.steps.len() == upper.steps.len();
+        let matching =
+            whole(&lower) && whole(&upper) && lower.batch + 1 == upper.batch && lower.steps.len() == upper.steps.len();
         matching.then(|| Self { batch: lower.batch, steps: lower.steps.into_iter().zip(upper.steps).collect() })
     }
 

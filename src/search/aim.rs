@@ -20,11 +20,13 @@ impl<'a> Predictor<'a> {
     pub fn new(search: &Search<'a>, probes: &[Probe]) -> Option<Self> {
         let bracket = Bracket::of(probes);
         let counted = bracket.passes.iter().all(|probe| probe.tensor_peak_bytes.is_some());
-        let reading = |probe: &&Probe| Some((probe.batch, if counted { probe.tensor_peak_bytes } else { probe.peak_bytes }?));
+        let reading =
+            |probe: &&Probe| Some((probe.batch, if counted { probe.tensor_peak_bytes } else { probe.peak_bytes }?));
         let points: Vec<(u64, u64)> = bracket.passes.iter().filter_map(reading).collect();
         let (&(anchor_batch, anchor_bytes), earlier) = points.split_last()?;
         // Neighbouring batches differ by little more than noise, so the slope is taken over a wide span.
-        let base = earlier.iter().rposition(|point| point.0 <= anchor_batch / 2).or((!earlier.is_empty()).then_some(0))?;
+        let base =
+            earlier.iter().rposition(|point| point.0 <= anchor_batch / 2).or((!earlier.is_empty()).then_some(0))?;
         let slope = |from: (u64, u64), to: (u64, u64)| (to.1 as f64 - from.1 as f64) / (to.0 - from.0) as f64;
         let bytes_per_sample = slope(earlier[base], (anchor_batch, anchor_bytes));
         if bytes_per_sample <= 0.0 {
@@ -57,7 +59,10 @@ impl<'a> Predictor<'a> {
 
     /// The largest batch predicted to fit under `cap_bytes`.
     pub fn boundary(&self, cap_bytes: u64) -> u64 {
-        last_that(LARGEST_BATCH, |batch| self.peak_bytes(batch) <= cap_bytes && self.index_limit.is_none_or(|forecast| forecast.within_index_limit(batch)))
+        last_that(LARGEST_BATCH, |batch| {
+            self.peak_bytes(batch) <= cap_bytes
+                && self.index_limit.is_none_or(|forecast| forecast.within_index_limit(batch))
+        })
     }
 
     /// The largest batch worth aiming at. A slope that may be noise is followed only a little way.
@@ -69,12 +74,21 @@ impl<'a> Predictor<'a> {
 /// What the process will hold beside its tensors near the boundary.
 fn overhead(search: &Search, bracket: &Bracket) -> u64 {
     let of_pass = |probe: &&Probe| {
-        let inside = if search.reserving { probe.reserved_peak_bytes.or(probe.tensor_peak_bytes) } else { probe.tensor_peak_bytes };
+        let inside = if search.reserving {
+            probe.reserved_peak_bytes.or(probe.tensor_peak_bytes)
+        } else {
+            probe.tensor_peak_bytes
+        };
         Some(probe.peak_bytes?.saturating_sub(inside?))
     };
-    let nearest = bracket.passes.last().filter(|probe| probe.peak_bytes.is_some_and(|peak| peak > search.cap_bytes / 10 * 9) && !search.reserving);
+    let nearest = bracket
+        .passes
+        .last()
+        .filter(|probe| probe.peak_bytes.is_some_and(|peak| peak > search.cap_bytes / 10 * 9) && !search.reserving);
     let refusal = bracket.failure.filter(|probe| probe.outcome == Outcome::OutOfMemory).and_then(|probe| probe.refusal);
-    let at_failure = refusal.map(|refusal| refusal.needed_bytes.saturating_sub(refusal.tensor_bytes())).filter(|bytes| *bytes >= size::MIB);
+    let at_failure = refusal
+        .map(|refusal| refusal.needed_bytes.saturating_sub(refusal.tensor_bytes()))
+        .filter(|bytes| *bytes >= size::MIB);
     // Small batches leave more freed memory resident than large ones, so their least is the best guess.
     nearest.and_then(of_pass).or(at_failure).or(bracket.passes.iter().filter_map(of_pass).min()).unwrap_or(0)
 }

@@ -6,10 +6,12 @@ use crate::run::{Answer, Limit, LimitedBy, Probe};
 pub fn conclude(search: &Search, probes: &[Probe], limit: &Limit, stopped_by: LimitedBy) -> Answer {
     let bracket = Bracket::of(probes);
     let largest = bracket.passes.last().copied();
-    let quick: Vec<_> = bracket.passes.iter().copied().filter(|probe| within_latency(probe, search.max_latency_seconds)).collect();
+    let quick: Vec<_> =
+        bracket.passes.iter().copied().filter(|probe| within_latency(probe, search.max_latency_seconds)).collect();
     let recommended = recommend(&quick);
     let unbounded = recommend(&bracket.passes);
-    let latency_binds = stopped_by != LimitedBy::Interrupted && unbounded.is_some_and(|probe| !within_latency(probe, search.max_latency_seconds));
+    let latency_binds = stopped_by != LimitedBy::Interrupted
+        && unbounded.is_some_and(|probe| !within_latency(probe, search.max_latency_seconds));
     let predictor = Predictor::new(search, probes);
     let fraction = |probe: &Probe| Some(probe.peak_bytes? as f64 / limit.capacity_bytes as f64);
     let mut answer = Answer {
@@ -24,10 +26,12 @@ pub fn conclude(search: &Search, probes: &[Probe], limit: &Limit, stopped_by: Li
     if let Some(predictor) = predictor.filter(|_| !(search.wrapped && super::memory_is_flat(probes))) {
         let low = bracket.low();
         let below_failure = answer.failed_batch.map_or(u64::MAX, |failed| failed - 1);
-        answer.predicted_limit = answer.is_lower_bound().then(|| predictor.boundary(search.cap_bytes).clamp(low, below_failure));
+        answer.predicted_limit =
+            answer.is_lower_bound().then(|| predictor.boundary(search.cap_bytes).clamp(low, below_failure));
         answer.predicted_limit_if_free = limit.lowered().then(|| predictor.boundary(limit.requested_cap_bytes));
         answer.bytes_per_sample = Some(predictor.bytes_per_sample.round() as u64);
-        answer.fixed_bytes = Some(predictor.peak_bytes(low).saturating_sub((predictor.bytes_per_sample * low as f64) as u64));
+        answer.fixed_bytes =
+            Some(predictor.peak_bytes(low).saturating_sub((predictor.bytes_per_sample * low as f64) as u64));
     }
     answer
 }
@@ -39,7 +43,9 @@ pub fn conclude_check(probe: &Probe, limit: &Limit) -> Answer {
         largest_batch: passed.map(|probe| probe.batch),
         limited_by: Bracket::of(std::slice::from_ref(probe)).limited_by(),
         failed_batch: (!probe.fits()).then_some(probe.batch),
-        largest_fraction: passed.and_then(|probe| probe.peak_bytes).map(|peak| peak as f64 / limit.capacity_bytes as f64),
+        largest_fraction: passed
+            .and_then(|probe| probe.peak_bytes)
+            .map(|peak| peak as f64 / limit.capacity_bytes as f64),
         ..Answer::default()
     }
 }
@@ -50,7 +56,13 @@ pub fn within_latency(probe: &Probe, limit_seconds: Option<f64>) -> bool {
 
 /// The smallest batch whose throughput cannot be told from within 5% of the best.
 fn recommend<'a>(passes: &[&'a Probe]) -> Option<&'a Probe> {
-    let best = passes.iter().filter_map(|probe| probe.timing.as_ref()).map(|timing| timing.low_samples_per_second).fold(0.0, f64::max);
-    let good_enough = |probe: &&Probe| probe.timing.as_ref().is_some_and(|timing| timing.high_samples_per_second >= best * (1.0 - PLATEAU));
+    let best = passes
+        .iter()
+        .filter_map(|probe| probe.timing.as_ref())
+        .map(|timing| timing.low_samples_per_second)
+        .fold(0.0, f64::max);
+    let good_enough = |probe: &&Probe| {
+        probe.timing.as_ref().is_some_and(|timing| timing.high_samples_per_second >= best * (1.0 - PLATEAU))
+    };
     passes.iter().copied().find(good_enough)
 }

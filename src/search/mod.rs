@@ -52,7 +52,10 @@ struct Bracket<'a> {
 impl<'a> Bracket<'a> {
     fn of(probes: &'a [Probe]) -> Self {
         let failure = probes.iter().filter(|probe| !probe.fits()).min_by_key(|probe| probe.batch);
-        let mut passes: Vec<_> = probes.iter().filter(|probe| probe.passed() && failure.is_none_or(|failure| probe.batch < failure.batch)).collect();
+        let mut passes: Vec<_> = probes
+            .iter()
+            .filter(|probe| probe.passed() && failure.is_none_or(|failure| probe.batch < failure.batch))
+            .collect();
         passes.sort_by_key(|probe| probe.batch);
         passes.dedup_by_key(|probe| probe.batch);
         Self { passes, failure }
@@ -78,7 +81,9 @@ pub fn memory_is_flat(probes: &[Probe]) -> bool {
     let bracket = Bracket::of(probes);
     let reading = |probe: &&Probe| probe.tensor_peak_bytes.or(probe.peak_bytes);
     match (bracket.passes.first().and_then(reading), bracket.passes.last().and_then(reading)) {
-        (Some(first), Some(last)) => bracket.failure.is_none() && bracket.low() >= FLAT_BATCH && last <= first + (first / 200).max(size::MIB),
+        (Some(first), Some(last)) => {
+            bracket.failure.is_none() && bracket.low() >= FLAT_BATCH && last <= first + (first / 200).max(size::MIB)
+        }
         _ => false,
     }
 }
@@ -89,7 +94,11 @@ impl Search<'_> {
         let bracket = Bracket::of(probes);
         let Some(batch) = self.wanted(probes, &bracket) else { return Next::Stop(bracket.limited_by()) };
         let Some(last) = bracket.passes.last() else {
-            return if probes.is_empty() || seconds_left > 0.0 { Next::Try(batch) } else { Next::Stop(LimitedBy::TimeBudget) };
+            return if probes.is_empty() || seconds_left > 0.0 {
+                Next::Try(batch)
+            } else {
+                Next::Stop(LimitedBy::TimeBudget)
+            };
         };
         if expected_seconds(last, batch) <= seconds_left {
             return Next::Try(batch);
@@ -105,7 +114,8 @@ impl Search<'_> {
     /// The batch to try if time were no object; `None` once the search is over.
     fn wanted(&self, probes: &[Probe], bracket: &Bracket) -> Option<u64> {
         let low = bracket.low();
-        let ceiling = probes.iter().filter_map(Probe::shortfall_batch).chain(self.tuning.max_batch).fold(LARGEST_BATCH, u64::min);
+        let ceiling =
+            probes.iter().filter_map(Probe::shortfall_batch).chain(self.tuning.max_batch).fold(LARGEST_BATCH, u64::min);
         let top = bracket.failure.map_or(ceiling, |failure| ceiling.min(failure.batch - 1));
         if !self.tuning.batches.is_empty() {
             let untried = |batch: &u64| *batch <= top && probes.iter().all(|probe| probe.batch != *batch);
@@ -130,7 +140,8 @@ impl Search<'_> {
         let low = bracket.low();
         let predictor = Predictor::new(self, probes)?;
         let predicted = predictor.boundary(self.cap_bytes);
-        let ramp = probes.iter().zip(0..63).take_while(|(probe, power)| probe.batch == 1 << power && probe.fits()).count();
+        let ramp =
+            probes.iter().zip(0..63).take_while(|(probe, power)| probe.batch == 1 << power && probe.fits()).count();
         let aimed = &probes[ramp..];
         if aimed.is_empty() && (low < RAMP_FLOOR || still_rising(&bracket.passes)) && 2 * low <= predicted {
             return None;
@@ -167,16 +178,23 @@ impl Search<'_> {
         let (quick, slow) = (passes[..slow].last()?, passes[slow]);
         let worth_it = slow.batch - quick.batch > (quick.batch / 8).max(1) && still_rising(&[quick, slow]);
         let batch = quick.batch.midpoint(slow.batch);
-        (worth_it && expected_seconds(slow, batch) <= seconds_left && probes.iter().all(|probe| probe.batch != batch)).then_some(batch)
+        (worth_it && expected_seconds(slow, batch) <= seconds_left && probes.iter().all(|probe| probe.batch != batch))
+            .then_some(batch)
     }
 }
 
 /// Whether the largest pass beat all before it by more than the plateau and the noise.
 fn still_rising(passes: &[&Probe]) -> bool {
     let Some((last, earlier)) = passes.split_last() else { return false };
-    let best = earlier.iter().filter_map(|probe| probe.timing.as_ref()).map(|timing| timing.high_samples_per_second).fold(0.0, f64::max);
+    let best = earlier
+        .iter()
+        .filter_map(|probe| probe.timing.as_ref())
+        .map(|timing| timing.high_samples_per_second)
+        .fold(0.0, f64::max);
     // A whole process's rate rises with every batch, as start-up is spread thinner.
-    last.timing.as_ref().is_some_and(|timing| timing.clock != Clock::WholeProcess && timing.low_samples_per_second > best * (1.0 + PLATEAU))
+    last.timing.as_ref().is_some_and(|timing| {
+        timing.clock != Clock::WholeProcess && timing.low_samples_per_second > best * (1.0 + PLATEAU)
+    })
 }
 
 /// How long a probe of `batch` should take, going by a smaller one.

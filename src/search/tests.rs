@@ -11,14 +11,33 @@ const FIXED: u64 = 100 * MIB;
 const BOUNDARIES: [u64; 9] = [1, 3, 13, 37, 100, 233, 750, 1500, 5000];
 
 fn search(tuning: &Tuning, cap_bytes: u64) -> Search<'_> {
-    Search { tuning, cap_bytes, wrapped: false, index_limited: false, reserving: false, forecast: None, hint: None, max_latency_seconds: None }
+    Search {
+        tuning,
+        cap_bytes,
+        wrapped: false,
+        index_limited: false,
+        reserving: false,
+        forecast: None,
+        hint: None,
+        max_latency_seconds: None,
+    }
 }
 
 /// Two passes of 10 ms a sample.
 fn probe(batch: u64, peak_bytes: Option<u64>, fits: bool) -> Probe {
     let seconds = batch as f64 / 100.0;
     match fits {
-        true => timed(Probe { batch, outcome: Outcome::Fits, peak_bytes, samples: 2 * batch, wall_seconds: 2.0 * seconds, ..Probe::default() }, &[seconds; 2]),
+        true => timed(
+            Probe {
+                batch,
+                outcome: Outcome::Fits,
+                peak_bytes,
+                samples: 2 * batch,
+                wall_seconds: 2.0 * seconds,
+                ..Probe::default()
+            },
+            &[seconds; 2],
+        ),
         false => Probe { batch, outcome: Outcome::OutOfMemory, ..Probe::default() },
     }
 }
@@ -36,7 +55,9 @@ fn drive(search: &Search, budget_seconds: f64, workload: impl Fn(u64) -> Probe) 
                 assert!(probes.iter().all(|probe| probe.batch != batch), "batch {batch} tried twice");
                 probes.push(workload(batch));
             }
-            (Next::Stop(why), None) => return (conclude(search, &probes, &Limit::new(search.cap_bytes, 1.0), why), probes),
+            (Next::Stop(why), None) => {
+                return (conclude(search, &probes, &Limit::new(search.cap_bytes, 1.0), why), probes);
+            }
         }
     }
 }
@@ -101,7 +122,8 @@ fn linear_boundaries_cost_few_probes() {
     let tuning = Tuning::default();
     let mut all = Vec::new();
     for boundary in BOUNDARIES {
-        let (answer, probes) = on_curve(&search(&tuning, FIXED + boundary * MIB + MIB / 2), |batch| FIXED + batch * MIB);
+        let (answer, probes) =
+            on_curve(&search(&tuning, FIXED + boundary * MIB + MIB / 2), |batch| FIXED + batch * MIB);
         assert_eq!(answer.largest_batch, Some(boundary));
         assert!(boundary == 1 || (answer.fixed_bytes, answer.bytes_per_sample) == (Some(FIXED), Some(MIB)));
         all.extend(probes);
@@ -113,7 +135,8 @@ fn linear_boundaries_cost_few_probes() {
 #[test]
 fn no_probe_starts_that_would_overrun_the_budget() {
     let tuning = Tuning::default();
-    let (answer, probes) = drive(&search(&tuning, FIXED + 100_000 * MIB), 60.0, |batch| probe(batch, Some(FIXED + batch * MIB), true));
+    let (answer, probes) =
+        drive(&search(&tuning, FIXED + 100_000 * MIB), 60.0, |batch| probe(batch, Some(FIXED + batch * MIB), true));
     assert!(probes.iter().map(|probe| probe.wall_seconds).sum::<f64>() <= 60.0);
     assert_eq!((answer.limited_by, answer.predicted_limit), (LimitedBy::TimeBudget, Some(100_000)));
     assert!(answer.is_lower_bound() && answer.largest_batch > Some(1000));
@@ -153,7 +176,11 @@ fn the_index_limit_is_aimed_at() {
         ..=682 => probe(batch, Some(forecast.tensor_peak_bytes(batch)), true),
         _ => Probe { batch, outcome: Outcome::IndexLimit, ..Probe::default() },
     };
-    let (answer, probes) = drive(&Search { index_limited: true, forecast: Some(&forecast), ..search(&tuning, 72 << 30) }, f64::INFINITY, workload);
+    let (answer, probes) = drive(
+        &Search { index_limited: true, forecast: Some(&forecast), ..search(&tuning, 72 << 30) },
+        f64::INFINITY,
+        workload,
+    );
     assert_eq!((answer.largest_batch, answer.limited_by, probes.len()), (Some(682), LimitedBy::IndexLimit, 7));
 }
 
@@ -161,7 +188,8 @@ fn the_index_limit_is_aimed_at() {
 fn noise_does_not_move_the_recommendation() {
     let tuning = Tuning::default();
     let recommended = |slow: f64, quick: f64| {
-        let probes = [timed(probe(1, None, true), &[1.0, 0.010, 0.010]), timed(probe(2, None, true), &[1.0, slow, quick])];
+        let probes =
+            [timed(probe(1, None, true), &[1.0, 0.010, 0.010]), timed(probe(2, None, true), &[1.0, slow, quick])];
         conclude(&search(&tuning, FIXED), &probes, &Limit::new(FIXED, 1.0), LimitedBy::MaxBatch).recommended_batch
     };
     assert_eq!((recommended(0.020, 0.014), recommended(0.015, 0.014)), (Some(1), Some(2)));
@@ -171,6 +199,10 @@ fn noise_does_not_move_the_recommendation() {
 fn latency_bounds_the_recommendation() {
     let tuning = Tuning { max_batch: Some(256), ..Tuning::default() };
     let workload = |batch| timed(probe(batch, None, true), &[0.1 + batch as f64 / 1000.0; 3]);
-    let (answer, _) = drive(&Search { max_latency_seconds: Some(0.15), ..search(&tuning, FIXED) }, f64::INFINITY, workload);
-    assert_eq!((answer.largest_batch, answer.recommended_batch, answer.limited_by), (Some(256), Some(48), LimitedBy::Latency));
+    let (answer, _) =
+        drive(&Search { max_latency_seconds: Some(0.15), ..search(&tuning, FIXED) }, f64::INFINITY, workload);
+    assert_eq!(
+        (answer.largest_batch, answer.recommended_batch, answer.limited_by),
+        (Some(256), Some(48), LimitedBy::Latency)
+    );
 }

@@ -22,7 +22,9 @@ fn memory_under(root: &Path) -> Option<HostMemory> {
     let meminfo = read_to_string(root.join("proc/meminfo")).ok()?;
     let total_bytes = kib_field(&meminfo, "MemTotal")?;
     let mut host = HostMemory { total_bytes, available_bytes: kib_field(&meminfo, "MemAvailable")?, limit_bytes: None };
-    for (limit, used) in cgroups(root).iter().filter_map(|dir| cgroup_memory(dir)).filter(|(limit, _)| *limit < total_bytes) {
+    for (limit, used) in
+        cgroups(root).iter().filter_map(|dir| cgroup_memory(dir)).filter(|(limit, _)| *limit < total_bytes)
+    {
         host.limit_bytes = Some(host.limit_bytes.map_or(limit, |other| other.min(limit)));
         host.available_bytes = host.available_bytes.min(limit.saturating_sub(used));
     }
@@ -36,7 +38,9 @@ fn cgroups(root: &Path) -> Vec<PathBuf> {
     for line in membership.lines() {
         let (mount, path) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
             [_, "", path] => ("sys/fs/cgroup", path),
-            [_, controllers, path] if controllers.split(',').any(|name| name == "memory") => ("sys/fs/cgroup/memory", path),
+            [_, controllers, path] if controllers.split(',').any(|name| name == "memory") => {
+                ("sys/fs/cgroup/memory", path)
+            }
             _ => continue,
         };
         dirs.extend(Path::new(path.trim_start_matches('/')).ancestors().map(|dir| root.join(mount).join(dir)));
@@ -91,7 +95,13 @@ mod tests {
 
     #[test]
     fn cgroup_v1_is_read_at_the_top_of_a_containers_mount() {
-        let limit = |text| with(&[("proc/self/cgroup", "4:memory:/docker/abc\n"), ("sys/fs/cgroup/memory/memory.limit_in_bytes", text)]).limit_bytes;
+        let limit = |text| {
+            with(&[
+                ("proc/self/cgroup", "4:memory:/docker/abc\n"),
+                ("sys/fs/cgroup/memory/memory.limit_in_bytes", text),
+            ])
+            .limit_bytes
+        };
         assert_eq!((limit("400000"), limit("9223372036854771712")), (Some(400_000), None));
     }
 }

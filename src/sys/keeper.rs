@@ -41,7 +41,7 @@ pub fn keep(words: &[OsString], variable: &str, scratch: &Path) -> io::Result<()
     // `pkill batchfit` must leave the keeper to do its work.
     prctl::set_name(c"probe-keeper")?;
     for signal in [signal_hook::consts::SIGINT, signal_hook::consts::SIGTERM, signal_hook::consts::SIGHUP] {
-        signal_hook::flag::register(signal, Default::default())?;
+        signal_hook::flag::register(signal, std::sync::Arc::new(false.into()))?;
     }
     let (closed_sender, closed) = mpsc::channel();
     let mut orders = socket.try_clone()?;
@@ -91,7 +91,12 @@ fn reap(first: u32) -> Farewell {
                 thread::sleep(Duration::from_millis(1));
             }
             -1 if io::Error::last_os_error().kind() == io::ErrorKind::Interrupted => {}
-            -1 => return Farewell::Ended { status: first_status.unwrap_or(libc::SIGKILL), largest_resident_bytes: largest_kib * 1024 },
+            -1 => {
+                return Farewell::Ended {
+                    status: first_status.unwrap_or(libc::SIGKILL),
+                    largest_resident_bytes: largest_kib * 1024,
+                };
+            }
             pid => {
                 largest_kib = largest_kib.max(usage.ru_maxrss as u64);
                 first_status = first_status.or((pid as u32 == first).then_some(status));

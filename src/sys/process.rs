@@ -45,8 +45,11 @@ pub fn descendants(pid: u32) -> Vec<u32> {
 fn children(pid: u32) -> Vec<u32> {
     let entries = |dir: String| fs::read_dir(dir).into_iter().flatten().flatten();
     if fs::exists("/proc/thread-self/children").unwrap_or(false) {
-        let lists = entries(format!("/proc/{pid}/task")).filter_map(|task| read_to_string(task.path().join("children")).ok());
-        return lists.flat_map(|list| list.split_whitespace().filter_map(|child| child.parse().ok()).collect::<Vec<_>>()).collect();
+        let lists =
+            entries(format!("/proc/{pid}/task")).filter_map(|task| read_to_string(task.path().join("children")).ok());
+        return lists
+            .flat_map(|list| list.split_whitespace().filter_map(|child| child.parse().ok()).collect::<Vec<_>>())
+            .collect();
     }
     // Some kernels are built without that file.
     let all = entries("/proc".into()).filter_map(|entry| entry.file_name().to_str()?.parse().ok());
@@ -109,7 +112,9 @@ impl OwnMemory {
         for first in (0..pages).step_by(flags.len()) {
             let count = flags.len().min(pages - first);
             // SAFETY: `mincore` reads no memory, and writes one byte a page, for which `flags` has room.
-            let status = unsafe { libc::mincore((start + first * self.page_bytes) as *mut _, count * self.page_bytes, flags.as_mut_ptr()) };
+            let status = unsafe {
+                libc::mincore((start + first * self.page_bytes) as *mut _, count * self.page_bytes, flags.as_mut_ptr())
+            };
             if status == 0 {
                 absent += flags[..count].iter().filter(|flag| *flag & 1 == 0).count();
             }

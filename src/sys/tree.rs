@@ -28,11 +28,20 @@ pub struct Tree {
 
 impl Tree {
     pub fn below(keeper: u32) -> Self {
-        Self { keeper, members: BTreeMap::new(), alive: Vec::new(), most_at_once: 0, now_bytes: 0, highest_sum_bytes: 0, next_sum: Instant::now() }
+        Self {
+            keeper,
+            members: BTreeMap::new(),
+            alive: Vec::new(),
+            most_at_once: 0,
+            now_bytes: 0,
+            highest_sum_bytes: 0,
+            next_sum: Instant::now(),
+        }
     }
 
     pub fn sample(&mut self) {
-        let found = process::descendants(self.keeper).into_iter().filter_map(|pid| Some((pid, process::resident(pid)?)));
+        let found =
+            process::descendants(self.keeper).into_iter().filter_map(|pid| Some((pid, process::resident(pid)?)));
         let found: Vec<(u32, Resident)> = found.collect();
         self.alive = found.iter().map(|(pid, _)| *pid).collect();
         self.most_at_once = self.most_at_once.max(found.len());
@@ -42,7 +51,10 @@ impl Tree {
             _ => self.shared_sum(),
         };
         for (pid, resident) in found {
-            let member = self.members.entry(pid).or_insert_with(|| Member { started: process::start_time(pid), ..Member::default() });
+            let member = self
+                .members
+                .entry(pid)
+                .or_insert_with(|| Member { started: process::start_time(pid), ..Member::default() });
             member.high_water_bytes = member.high_water_bytes.max(resident.peak_bytes);
             if sum.is_some() {
                 member.sampled_peak_bytes = member.sampled_peak_bytes.max(resident.now_bytes);
@@ -61,7 +73,8 @@ impl Tree {
         }
         let read = |pid: &u32| process::proportional_bytes(*pid).or_else(|| Some(process::resident(*pid)?.now_bytes));
         let sum = self.alive.iter().map(read).sum::<Option<u64>>();
-        let after: Vec<_> = process::descendants(self.keeper).into_iter().filter(|pid| process::resident(*pid).is_some()).collect();
+        let after: Vec<_> =
+            process::descendants(self.keeper).into_iter().filter(|pid| process::resident(*pid).is_some()).collect();
         self.next_sum = Instant::now() + (start.elapsed() * PSS_DUTY).min(Duration::from_secs(1));
         // A child between vfork and exec shows its parent's memory as its own.
         let settled = self.alive.iter().all(|pid| self.members.contains_key(pid));
@@ -80,7 +93,8 @@ impl Tree {
 
     /// The highest sampled sum, plus the largest spike that one process had between samples.
     pub fn peak_bytes(&self) -> u64 {
-        let spike = self.members.values().map(|member| member.high_water_bytes.saturating_sub(member.sampled_peak_bytes)).max();
+        let spike =
+            self.members.values().map(|member| member.high_water_bytes.saturating_sub(member.sampled_peak_bytes)).max();
         (self.highest_sum_bytes + spike.unwrap_or(0)).max(self.largest_bytes())
     }
 

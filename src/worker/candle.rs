@@ -36,7 +36,12 @@ pub fn serve(order: &Order, custom: Option<Loader>) -> Result<Option<bool>, Trou
     }
     let hollow = request.mode == Mode::Weigh;
     let resident_before = heap::resident_bytes().unwrap_or(0);
-    let setup = Setup { device, input: request.input, hollow, observer: Observer { weight: census::name_weight, cache: census::mark_cache } };
+    let setup = Setup {
+        device,
+        input: request.input,
+        hollow,
+        observer: Observer { weight: census::name_weight, cache: census::mark_cache },
+    };
     let workload = load(&order.model, &setup, custom)?;
     setup.device.synchronize()?;
     send(&Reply::Loaded { weights_bytes: Some(live_bytes(&setup.device)), input: None });
@@ -44,9 +49,18 @@ pub fn serve(order: &Order, custom: Option<Loader>) -> Result<Option<bool>, Trou
         heap::discount_absent(resident_before);
         cap_heap(request.cap_bytes)?;
     }
-    let mut runner = Runner { workload, device: setup.device, queue: VecDeque::new(), prefetch: order.execution.prefetch, finite: None };
+    let mut runner = Runner {
+        workload,
+        device: setup.device,
+        queue: VecDeque::new(),
+        prefetch: order.execution.prefetch,
+        finite: None,
+    };
     #[cfg(feature = "cuda")]
-    if runner.device.is_cuda() && order.execution.allocator == crate::run::GpuAllocator::Reserve && !matches!(request.mode, Mode::Trace { .. }) {
+    if runner.device.is_cuda()
+        && order.execution.allocator == crate::run::GpuAllocator::Reserve
+        && !matches!(request.mode, Mode::Trace { .. })
+    {
         // One small pass loads the kernels, whose memory the reservation has to leave free.
         runner.pass(1, false)?;
         runner.queue.clear();
@@ -63,10 +77,17 @@ fn open(order: &Order) -> Result<Device, Trouble> {
         None if order.request.mode == Mode::Weigh => Ok(Device::Cpu),
         None => cap_heap(order.request.cap_bytes).map(|()| Device::Cpu),
         #[cfg(feature = "cuda")]
-        Some(card) => cuda::open(card, &order.request, crate::workload::dtype(&order.request.input)).map_err(|error| match error.to_string() {
-            text if text.contains("OUT_OF_MEMORY") || text.contains("ALLOC") => Trouble::Failed(text),
-            text => Trouble::Unusable(format!("cannot open the card {}: {text}. See `batchfit devices`, or use --device cpu", card.uuid)),
-        }),
+        Some(card) => {
+            cuda::open(card, &order.request, crate::workload::dtype(&order.request.input)).map_err(|error| match error
+                .to_string()
+            {
+                text if text.contains("OUT_OF_MEMORY") || text.contains("ALLOC") => Trouble::Failed(text),
+                text => Trouble::Unusable(format!(
+                    "cannot open the card {}: {text}. See `batchfit devices`, or use --device cpu",
+                    card.uuid
+                )),
+            })
+        }
         #[cfg(not(feature = "cuda"))]
         Some(_) => Err(Trouble::Unusable("this build has no `cuda` feature".into())),
     }
@@ -77,13 +98,15 @@ fn load(model: &Model, setup: &Setup, custom: Option<Loader>) -> Result<Box<dyn 
         let why = why.lines().next().unwrap_or_default();
         match why.contains("DriverError") || why.contains("CUBLAS") {
             true => Trouble::Failed(why.to_owned()),
-            false => Trouble::Unusable(format!("cannot load the model: {why}. Check that the configuration and the weights belong together")),
+            false => Trouble::Unusable(format!(
+                "cannot load the model: {why}. Check that the configuration and the weights belong together"
+            )),
         }
     }
     match (model, custom) {
-        (Model::Candle { family, config, weights }, _) => {
-            catching(unusable, || families::load(family, config, weights, setup).map_err(|error| unusable(error.to_string())))
-        }
+        (Model::Candle { family, config, weights }, _) => catching(unusable, || {
+            families::load(family, config, weights, setup).map_err(|error| unusable(error.to_string()))
+        }),
         (_, Some(load)) => Ok(load(setup)?),
         (_, None) => Err(Trouble::Unusable("this program has no workload of its own".into())),
     }

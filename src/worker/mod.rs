@@ -51,7 +51,10 @@ pub fn serve(path: &Path, custom: Option<Loader>) -> ! {
     };
     WORKER.get_or_init(|| Worker { replies, batch: order.request.batch, reading });
     meter::on_stop(stopped);
-    panic::set_hook(Box::new(|panic| *LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner) = panic.payload_as_str().unwrap_or("a panic").to_owned()));
+    panic::set_hook(Box::new(|panic| {
+        *LAST_PANIC.lock().unwrap_or_else(PoisonError::into_inner) =
+            panic.payload_as_str().unwrap_or("a panic").to_owned()
+    }));
     let result = catching(Trouble::Failed, || match &order.model {
         Model::Onnx { path: model, options } => onnx::serve(model, options, &order, path.parent().unwrap_or(path)),
         _ => candle::serve(&order, custom),
@@ -83,7 +86,8 @@ fn stopped(why: Stop) -> ! {
         #[cfg(feature = "cuda")]
         Stop::IndexLimit { elements } => {
             let elements = crate::run::size::count(elements);
-            let message = format!("a tensor would have {elements} elements, and candle's CUDA kernels index with 32 bits");
+            let message =
+                format!("a tensor would have {elements} elements, and candle's CUDA kernels index with 32 bits");
             end(Outcome::IndexLimit, Some(message), None, None);
         }
     }
@@ -124,7 +128,9 @@ fn repeat(mode: Mode, mut pass: impl FnMut() -> Result<Pass, Trouble>) -> Result
         let (finished, interval) = match mode {
             Mode::Trace { .. } | Mode::Weigh => (true, 0.0),
             Mode::Soak(time) => (count >= 2 && elapsed >= time.as_secs_f64(), time.as_secs_f64() / SOAK_REPORTS),
-            Mode::Measure => (count >= 2 && long || count >= 3 && timed_seconds >= WINDOW_SECONDS || count > MOST_TIMED_PASSES, 0.0),
+            Mode::Measure => {
+                (count >= 2 && long || count >= 3 && timed_seconds >= WINDOW_SECONDS || count > MOST_TIMED_PASSES, 0.0)
+            }
         };
         unreported += 1;
         if finished || elapsed >= next_report {

@@ -53,7 +53,12 @@ pub fn serve(path: &Path, options: &OnnxOptions, order: &Order, scratch: &Path) 
         let input_seconds = start.elapsed().as_secs_f64();
         finite = model.run(&input)?;
         let forward_seconds = start.elapsed().as_secs_f64() - input_seconds;
-        Ok(Pass { forward_seconds, input_seconds, held_bytes: heap::resident_bytes().filter(|_| on_cpu), ..Pass::default() })
+        Ok(Pass {
+            forward_seconds,
+            input_seconds,
+            held_bytes: heap::resident_bytes().filter(|_| on_cpu),
+            ..Pass::default()
+        })
     });
     let error = if let Err(Trouble::Failed(message)) = &result { Some(message.as_str()) } else { None };
     // The file's size is the same in every trace, as the forecast needs; a resident reading is not.

@@ -43,8 +43,13 @@ impl Checkpoint {
     }
 
     /// `rename` turns the model's name for a tensor into the checkpoint's.
-    pub fn builder(self, setup: &Setup, rename: impl Fn(&str) -> String + Send + Sync + 'static) -> VarBuilder<'static> {
-        let backend = Backend { checkpoint: self, rename: Box::new(rename), observer: setup.observer, hollow: setup.hollow };
+    pub fn builder(
+        self,
+        setup: &Setup,
+        rename: impl Fn(&str) -> String + Send + Sync + 'static,
+    ) -> VarBuilder<'static> {
+        let backend =
+            Backend { checkpoint: self, rename: Box::new(rename), observer: setup.observer, hollow: setup.hollow };
         VarBuilder::from_backend(Box::new(backend), setup.dtype(), setup.device.clone())
     }
 
@@ -59,7 +64,12 @@ impl Checkpoint {
         tensor?.to_dtype(dtype)?.to_device(device)
     }
 
-    fn numbers<T: WithDType, const N: usize>(&self, file: usize, info: &TensorInfo, decode: fn([u8; N]) -> T) -> candle_core::Result<Tensor> {
+    fn numbers<T: WithDType, const N: usize>(
+        &self,
+        file: usize,
+        info: &TensorInfo,
+        decode: fn([u8; N]) -> T,
+    ) -> candle_core::Result<Tensor> {
         let (file, start) = &self.files[file];
         let (from, to) = info.data_offsets;
         let mut numbers = Vec::with_capacity((to - from) / N);
@@ -77,19 +87,24 @@ fn read_header(path: &Path) -> Result<(File, u64, Metadata)> {
     let broken = |why: String| bad_input!("{} {why}. Download or copy it again, or use --no-weights", path.display());
     let mut file = File::open(path).map_err(Error::file("read the checkpoint", path))?;
     let length = file.metadata().map_err(Error::file("read the checkpoint", path))?.len();
-    let cut_short = |wanted: u64| broken(format!("is truncated: it has {} bytes of {}", size::count(length), size::count(wanted)));
+    let cut_short =
+        |wanted: u64| broken(format!("is truncated: it has {} bytes of {}", size::count(length), size::count(wanted)));
     let mut prefix = [0; 8];
     file.read_exact(&mut prefix).map_err(|_| broken("is empty or truncated".into()))?;
     let header_bytes = u64::from_le_bytes(prefix);
     if &prefix == b"version " {
-        return Err(bad_input!("{} is a Git LFS pointer, not the weights. Run `git lfs pull`, or use --no-weights", path.display()));
+        return Err(bad_input!(
+            "{} is a Git LFS pointer, not the weights. Run `git lfs pull`, or use --no-weights",
+            path.display()
+        ));
     } else if header_bytes > HEADER_LIMIT_BYTES {
         return Err(broken("is not a safetensors file".into()));
     } else if 8 + header_bytes > length {
         return Err(cut_short(8 + header_bytes));
     }
     let header = std::io::BufReader::new((&file).take(header_bytes));
-    let metadata: Metadata = serde_json::from_reader(header).map_err(|error| broken(format!("has a damaged header ({error})")))?;
+    let metadata: Metadata =
+        serde_json::from_reader(header).map_err(|error| broken(format!("has a damaged header ({error})")))?;
     match (8 + header_bytes).saturating_add(metadata.data_len() as u64) {
         wanted if wanted > length => Err(cut_short(wanted)),
         _ => Ok((file, 8 + header_bytes, metadata)),
@@ -110,7 +125,11 @@ impl Backend {
             bail!("{path} does not match its config.json: it has no tensor `{name}`")
         };
         if let Some(wanted) = shape.filter(|shape| shape.dims() != entry.1.shape) {
-            bail!("{path} does not match its config.json: `{name}` is {:?}, and the configuration needs {:?}", entry.1.shape, wanted.dims());
+            bail!(
+                "{path} does not match its config.json: `{name}` is {:?}, and the configuration needs {:?}",
+                entry.1.shape,
+                wanted.dims()
+            );
         }
         if self.hollow {
             return super::generated::hollow(entry.1.shape.as_slice().into(), dtype);

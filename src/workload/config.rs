@@ -27,7 +27,9 @@ pub fn read(path: &Path) -> Result<Value> {
         if rope.get("rope_type").is_some_and(|kind| kind != "default") {
             fields.insert("rope_scaling".into(), rope.clone().into());
         }
-        fields.extend(rope.into_iter().filter(|(name, _)| ["rope_theta", "partial_rotary_factor"].contains(&name.as_str())));
+        fields.extend(
+            rope.into_iter().filter(|(name, _)| ["rope_theta", "partial_rotary_factor"].contains(&name.as_str())),
+        );
     }
     let irrelevant = ["label2id", "_name_or_path", "transformers_version"];
     fields.retain(|name, value| !value.is_null() && !irrelevant.contains(&name.as_str()));
@@ -38,6 +40,9 @@ pub fn read(path: &Path) -> Result<Value> {
 pub fn fingerprint(config: &Value) -> String {
     let mut sorted = config.clone();
     sorted.sort_all_objects();
-    let digest = sorted.to_string().bytes().fold(0xcbf2_9ce4_8422_2325u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
+    let digest = sorted
+        .to_string()
+        .bytes()
+        .fold(0xcbf2_9ce4_8422_2325u64, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3));
     format!("{digest:016x}")
 }

@@ -12,7 +12,11 @@ const PERIOD: usize = 4099;
 
 /// With `tied`, the output layer shares the embedding's weights.
 pub fn builder(setup: &Setup, tied: bool) -> VarBuilder<'static> {
-    VarBuilder::from_backend(Box::new(Backend { observer: setup.observer, tied, hollow: setup.hollow }), setup.dtype(), setup.device.clone())
+    VarBuilder::from_backend(
+        Box::new(Backend { observer: setup.observer, tied, hollow: setup.hollow }),
+        setup.dtype(),
+        setup.device.clone(),
+    )
 }
 
 /// Evenly spread over `centre ± spread`, on the CPU.
@@ -78,7 +82,9 @@ impl SimpleBackend for Backend {
         let (centre, spread) = match (shape.dims(), init) {
             ([_], Init::Const(value)) => (value, 0.0),
             ([] | [_], _) => (0.0, 0.02),
-            ([_, inputs @ ..], _) => (0.0, (3.0 / inputs.iter().map(|dim| *dim as f64).product::<f64>().max(1.0)).sqrt()),
+            ([_, inputs @ ..], _) => {
+                (0.0, (3.0 / inputs.iter().map(|dim| *dim as f64).product::<f64>().max(1.0)).sqrt())
+            }
         };
         let tensor = numbers(shape, dtype, centre, spread)?.to_device(device)?;
         (self.observer.weight)(name, &tensor);

@@ -21,9 +21,11 @@ pub struct Repository {
 
 impl Repository {
     pub fn new(id: &str, revision: Option<&str>, progress: Progress) -> Result<Self> {
-        let offline = std::env::var("HF_HUB_OFFLINE").is_ok_and(|value| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str()));
+        let offline = std::env::var("HF_HUB_OFFLINE")
+            .is_ok_and(|value| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str()));
         let client = HFClientBuilder::new().retry_max_attempts(2).build_sync();
-        let client = client.map_err(|error| bad_input!("cannot set up the Hub client ({error}). Check HF_ENDPOINT and HF_TOKEN"))?;
+        let client = client
+            .map_err(|error| bad_input!("cannot set up the Hub client ({error}). Check HF_ENDPOINT and HF_TOKEN"))?;
         Ok(Self { client, id: id.to_owned(), revision: revision.map(str::to_owned), offline, progress })
     }
 
@@ -45,7 +47,9 @@ impl Repository {
             .send();
         match fetched {
             Ok(path) => Ok(Some(path)),
-            Err(HFError::EntryNotFound { .. } | HFError::RepoNotFound { .. } | HFError::RevisionNotFound { .. }) => Ok(None),
+            Err(HFError::EntryNotFound { .. } | HFError::RepoNotFound { .. } | HFError::RevisionNotFound { .. }) => {
+                Ok(None)
+            }
             Err(HFError::LocalEntryNotFound { .. }) if self.offline => Ok(None),
             Err(error) => Err(self.explain(file, &error)),
         }
@@ -57,8 +61,12 @@ impl Repository {
             HFError::AuthRequired { .. } | HFError::Forbidden { .. } => bad_input!(
                 "the Hub refused `{id}`: it does not exist, or it is private or gated. Check the spelling, or accept its terms and set HF_TOKEN"
             ),
-            HFError::RateLimited { .. } => bad_input!("the Hub is limiting requests for `{id}`. Wait a little, or set HF_TOKEN"),
-            HFError::Io(error) => bad_input!("cannot save {file} of `{id}` in the cache: {error}. Free some space, or set HF_HOME"),
+            HFError::RateLimited { .. } => {
+                bad_input!("the Hub is limiting requests for `{id}`. Wait a little, or set HF_TOKEN")
+            }
+            HFError::Io(error) => {
+                bad_input!("cannot save {file} of `{id}` in the cache: {error}. Free some space, or set HF_HOME")
+            }
             _ => bad_input!(
                 "cannot fetch {file} of `{id}` from the Hub, and it is not in the cache ({error}). \
                  Check the network and HF_ENDPOINT, or give a checkpoint folder or a built-in model"

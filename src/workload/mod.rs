@@ -16,7 +16,6 @@ use candle_nn::{VarBuilder, VarMap};
 
 use crate::run::{BuiltInEntry, Catalogue, FamilyEntry, Input, Precision};
 use builtin::BUILT_IN;
-pub use hub::Progress;
 pub use resolve::{Found, find};
 
 /// A candle model, or a training step, that batchfit can tune.
@@ -95,7 +94,8 @@ impl Setup {
 }
 
 pub fn catalogue() -> Catalogue {
-    let family = |family: &families::Family| FamilyEntry { name: family.title, model_types: family.types, pass: family.pass };
+    let family =
+        |family: &families::Family| FamilyEntry { name: family.title, model_types: family.types, pass: family.pass };
     Catalogue {
         built_in: BUILT_IN.iter().map(|model| BuiltInEntry { name: model.name, about: model.about }).collect(),
         families: families::FAMILIES.iter().map(family).collect(),

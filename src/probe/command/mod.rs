@@ -39,12 +39,20 @@ pub struct CommandProber {
 
 impl CommandProber {
     /// `pinned` is the device that the user named. All of `cards` are watched whatever it is.
-    pub fn new(program: Program, command: Command, threads: Option<usize>, pinned: Option<&Device>, cards: Vec<Device>, run_dir: &Path) -> Result<Self> {
+    pub fn new(
+        program: Program,
+        command: Command,
+        threads: Option<usize>,
+        pinned: Option<&Device>,
+        cards: Vec<Device>,
+        run_dir: &Path,
+    ) -> Result<Self> {
         let home = temporary_folder()?;
         hook::unpack(&home.path().join("python"))?;
         let root = env::current_dir().map_err(Error::system("find the working directory"))?;
         let since_ns = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64;
-        let guard = json!({ "root": root.to_string_lossy(), "since_ns": since_ns, "allow": [home.path().to_string_lossy()] });
+        let guard =
+            json!({ "root": root.to_string_lossy(), "since_ns": since_ns, "allow": [home.path().to_string_lossy()] });
         let guard = if command.allow_writes { Value::Null } else { guard };
         let visible = pinned.map(|device| device.uuid.clone().unwrap_or_default());
         Ok(Self { program, command, threads, visible, cards, run_dir: run_dir.to_owned(), home, guard, count: 0 })
@@ -71,7 +79,9 @@ impl CommandProber {
                 "guard": self.guard,
             });
             let mut path = self.home.path().join("python").into_os_string();
-            path.extend(env::var_os("PYTHONPATH").filter(|own| !own.is_empty()).into_iter().flat_map(|own| [":".into(), own]));
+            path.extend(
+                env::var_os("PYTHONPATH").filter(|own| !own.is_empty()).into_iter().flat_map(|own| [":".into(), own]),
+            );
             fixed.extend([("BATCHFIT_HOOK", settings.to_string().into()), ("PYTHONPATH", path)]);
         }
         // A script that is killed would otherwise take its last words with it.
@@ -87,7 +97,12 @@ impl CommandProber {
                 defaults.push(("XLA_PYTHON_CLIENT_MEM_FRACTION", format!("{:.4}", pool as f64 / total as f64)));
             }
         }
-        fixed.extend(defaults.into_iter().filter(|(name, _)| env::var_os(name).is_none()).map(|(name, value)| (name, value.into())));
+        fixed.extend(
+            defaults
+                .into_iter()
+                .filter(|(name, _)| env::var_os(name).is_none())
+                .map(|(name, value)| (name, value.into())),
+        );
         fixed
     }
 
@@ -99,7 +114,8 @@ impl CommandProber {
             ("{image_size}", number(request.input.image_size)),
             ("{scratch}", Some(scratch.to_string_lossy().into_owned())),
         ];
-        let fill = |word: String, (mark, value): &(&str, Option<String>)| word.replace(mark, value.as_deref().unwrap_or(mark));
+        let fill =
+            |word: String, (mark, value): &(&str, Option<String>)| word.replace(mark, value.as_deref().unwrap_or(mark));
         self.command.words.iter().map(|word| values.iter().fold(word.clone(), fill).into()).collect()
     }
 }
@@ -107,9 +123,14 @@ impl CommandProber {
 impl Prober for CommandProber {
     fn probe(&mut self, request: &Request, device: &Device) -> Result<Option<Probed>> {
         self.count += 1;
-        let (folder, reports) = (self.home.path().join(format!("probe-{}", self.count)), self.home.path().join(format!("reports-{}", self.count)));
+        let (folder, reports) = (
+            self.home.path().join(format!("probe-{}", self.count)),
+            self.home.path().join(format!("reports-{}", self.count)),
+        );
         let scratch = folder.join("scratch");
-        std::fs::create_dir_all(&scratch).and_then(|()| std::fs::create_dir(&reports)).map_err(Error::file("make", &scratch))?;
+        std::fs::create_dir_all(&scratch)
+            .and_then(|()| std::fs::create_dir(&reports))
+            .map_err(Error::file("make", &scratch))?;
         let purpose = if matches!(request.mode, Mode::Trace { .. }) { "trace" } else { "batch" };
         let log = format!("logs/{:02}-{purpose}-{}.log", self.count, request.batch);
         let watched = supervise(Launch {

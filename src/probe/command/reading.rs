@@ -46,18 +46,28 @@ pub fn read(request: &Request, device: &Device, watched: Watched, reports: &[Rep
     let lead = working.first().copied().or(reports.iter().find(|report| report.framework.is_some()));
     let rank = |report: &Report| {
         let counted = report.cards.iter().filter_map(|card| card.reserved_peak_bytes.or(card.tensor_peak_bytes)).max();
-        Some(Rank { rank: report.rank?, host_peak_bytes: watched.tree.peak_of(report.pid), card_peak_bytes: watched.cards.peak_of(report.pid).or(counted) })
+        Some(Rank {
+            rank: report.rank?,
+            host_peak_bytes: watched.tree.peak_of(report.pid),
+            card_peak_bytes: watched.cards.peak_of(report.pid).or(counted),
+        })
     };
     let mut ranks: Vec<Rank> = reports.iter().filter_map(rank).collect();
     ranks.dedup_by_key(|rank| rank.rank);
     let own_limit_bytes = reports.iter().flat_map(|report| &report.cards).filter_map(|card| card.own_limit_bytes).min();
-    let own_limit_binds = probe.exhausted == Some(Memory::Device) && facts.is_some() && own_limit_bytes.is_some_and(|own| own < request.cap_bytes);
+    let own_limit_binds = probe.exhausted == Some(Memory::Device)
+        && facts.is_some()
+        && own_limit_bytes.is_some_and(|own| own < request.cap_bytes);
     probe.script = Some(Script {
         log,
         framework: lead.and_then(|report| report.framework.clone()),
         seen: lead.map(|report| report.seen.clone()).unwrap_or_default(),
         seen_batch,
-        input_shapes: lead.iter().flat_map(|report| &report.input_shapes).filter_map(|shape| shape.iter().copied().collect()).collect(),
+        input_shapes: lead
+            .iter()
+            .flat_map(|report| &report.input_shapes)
+            .filter_map(|shape| shape.iter().copied().collect())
+            .collect(),
         lengths_vary: reports.iter().any(|report| report.lengths_vary),
         processes: watched.tree.most_at_once().max(1) as u64,
         ranks,
@@ -65,7 +75,10 @@ pub fn read(request: &Request, device: &Device, watched: Watched, reports: &[Rep
         cards_method: fullest.map(|_| watched.cards.method()),
         own_limit_bytes,
     });
-    let census = reports.iter().filter_map(|report| report.trace.as_ref()).max_by_key(|census| (census.refused, census.live_bytes));
+    let census = reports
+        .iter()
+        .filter_map(|report| report.trace.as_ref())
+        .max_by_key(|census| (census.refused, census.live_bytes));
     let (trace, refusal) = census.map(|census| census.trace(request.batch)).unzip();
     probe.refusal = refusal;
     let stated_cause = facts.as_ref().and_then(|facts| facts.stated_cause).or(own_limit_binds.then_some(Cause::Cap));
@@ -85,7 +98,9 @@ fn judge(probe: &mut Probe, device: &Device, watched: &Watched, facts: Option<&F
     let killed = matches!(watched.end, End::Exited(status) if status.signal() == Some(libc::SIGKILL));
     let exhausted = match (probe.outcome, facts) {
         (Outcome::Fits, _) => (peak > probe.cap_bytes).then_some(capped),
-        (Outcome::Failed, Some(facts)) if facts.is_oom && facts.variety != Some(Variety::BareKill) => Some(facts.memory.unwrap_or(capped)),
+        (Outcome::Failed, Some(facts)) if facts.is_oom && facts.variety != Some(Variety::BareKill) => {
+            Some(facts.memory.unwrap_or(capped))
+        }
         (Outcome::Failed, _) if reports.iter().any(|report| report.out_of_memory.is_some()) => Some(capped),
         // Where the cap is also the container's limit, the kernel gets there first.
         (Outcome::Failed, _) if killed && device.is_cpu() && peak > probe.cap_bytes / 20 * 19 => Some(capped),
@@ -96,24 +111,43 @@ fn judge(probe: &mut Probe, device: &Device, watched: &Watched, facts: Option<&F
     } else if facts.is_some_and(|facts| facts.variety == Some(Variety::IndexLimit)) {
         probe.outcome = Outcome::IndexLimit;
     } else if let Some(message) = probe.message.as_mut().filter(|_| reports.iter().any(|report| report.stopped)) {
-        message.push_str("\n(batchfit had stopped a script after its steps. If what follows needs its output, use --steps all.)");
+        message.push_str(
+            "\n(batchfit had stopped a script after its steps. If what follows needs its output, use --steps all.)",
+        );
     }
 }
 
 fn time(probe: &mut Probe, request: &Request, watched: &Watched, working: &[&Report], seen_batch: Option<u64>) {
-    static LINE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"batchfit: samples=([0-9]+) seconds=([0-9.eE+-]+)").expect("a valid pattern"));
+    static LINE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"batchfit: samples=([0-9]+) seconds=([0-9.eE+-]+)").expect("a valid pattern"));
     let line = LINE.captures_iter(&watched.printed.text).last();
-    let reported = line.and_then(|line| line[1].parse::<u64>().ok().zip(line[2].parse::<f64>().ok())).filter(|(samples, seconds)| *samples > 0 && *seconds > 0.0);
+    let reported = line
+        .and_then(|line| line[1].parse::<u64>().ok().zip(line[2].parse::<f64>().ok()))
+        .filter(|(samples, seconds)| *samples > 0 && *seconds > 0.0);
     // Ranks step together, so the slowest sets the pace and a step takes in all their batches.
-    let slowest = working.iter().max_by(|a, b| median(a.step_seconds.clone()).unwrap_or(0.0).total_cmp(&median(b.step_seconds.clone()).unwrap_or(0.0)));
+    let slowest = working.iter().max_by(|a, b| {
+        median(a.step_seconds.clone()).unwrap_or(0.0).total_cmp(&median(b.step_seconds.clone()).unwrap_or(0.0))
+    });
     let (samples, per_pass, timing) = match (reported, slowest) {
-        (Some((samples, seconds)), _) => (samples, request.batch, Timing::of(Clock::Reported, request.batch, &[seconds * request.batch as f64 / samples as f64])),
+        (Some((samples, seconds)), _) => (
+            samples,
+            request.batch,
+            Timing::of(Clock::Reported, request.batch, &[seconds * request.batch as f64 / samples as f64]),
+        ),
         (None, Some(report)) => {
             let per_step = seen_batch.unwrap_or(request.batch);
             let timing = Timing::of(Clock::Passes, per_step, &report.step_seconds);
-            (per_step.saturating_mul(report.steps), per_step, timing.map(|timing| Timing { input_seconds: median(report.wait_seconds.clone()), ..timing }))
+            (
+                per_step.saturating_mul(report.steps),
+                per_step,
+                timing.map(|timing| Timing { input_seconds: median(report.wait_seconds.clone()), ..timing }),
+            )
         }
-        (None, None) => (if probe.fits() { request.batch } else { 0 }, request.batch, Timing::of(Clock::WholeProcess, request.batch, &[watched.wall_seconds])),
+        (None, None) => (
+            if probe.fits() { request.batch } else { 0 },
+            request.batch,
+            Timing::of(Clock::WholeProcess, request.batch, &[watched.wall_seconds]),
+        ),
     };
     probe.samples = samples;
     probe.timing = timing.filter(|_| probe.fits());
@@ -140,13 +174,20 @@ fn on_cards(watched: &Watched, reports: &[Report], asked: &Device) -> Vec<OnCard
         let reserved_peak_bytes = sum(counters().map(|card| card.reserved_peak_bytes));
         // A pool keeps what it has taken, so NVML's peak holds it, unless it grew after the last sample.
         let (peak_bytes, method) = match reserved_peak_bytes.or(tensor_peak_bytes).filter(|bytes| *bytes > 0) {
-            Some(pool) if pool >= samples.peak_bytes => (pool + samples.first_bytes.min(CONTEXT_BYTES), Method::FrameworkCounters),
+            Some(pool) if pool >= samples.peak_bytes => {
+                (pool + samples.first_bytes.min(CONTEXT_BYTES), Method::FrameworkCounters)
+            }
             Some(_) if reserved_peak_bytes.is_some() => (samples.peak_bytes, Method::FrameworkCounters),
             _ => (samples.peak_bytes, watched.cards.method()),
         };
         let counted = reports.iter().flat_map(|report| &report.cards).any(|card| card.tensor_peak_bytes > Some(0));
         let used = tensor_peak_bytes.is_some() || peak_bytes > CONTEXT_BYTES || !counted && peak_bytes == most;
-        (peak_bytes > 0).then(|| OnCard { usage: CardUse { id: card.id.clone(), peak_bytes, used }, method, tensor_peak_bytes, reserved_peak_bytes })
+        (peak_bytes > 0).then(|| OnCard {
+            usage: CardUse { id: card.id.clone(), peak_bytes, used },
+            method,
+            tensor_peak_bytes,
+            reserved_peak_bytes,
+        })
     };
     watched.cards.samples().filter_map(read).collect()
 }
@@ -155,10 +196,35 @@ fn on_cards(watched: &Watched, reports: &[Report], asked: &Device) -> Vec<OnCard
 fn trace_of(facts: &Facts, batch: u64) -> Option<Trace> {
     let traced = |buffer| Traced { buffer, step: None };
     let kind = if facts.shape.is_some() { Kind::Activation } else { Kind::Scratch };
-    let request = Buffer { bytes: facts.requested_bytes?, shape: facts.shape.clone(), dtype: facts.dtype.clone(), layer: facts.node.clone(), op: facts.op.clone(), kind, ..Buffer::default() };
-    let holder = |holder: &Total| traced(Buffer { bytes: holder.bytes, layer: Some(holder.name.clone()), kind: Kind::Activation, ..Buffer::default() });
-    let live: Vec<Traced> = facts.holders.iter().filter(|_| facts.framework == Framework::TensorFlow).map(holder).collect();
+    let request = Buffer {
+        bytes: facts.requested_bytes?,
+        shape: facts.shape.clone(),
+        dtype: facts.dtype.clone(),
+        layer: facts.node.clone(),
+        op: facts.op.clone(),
+        kind,
+        ..Buffer::default()
+    };
+    let holder = |holder: &Total| {
+        traced(Buffer {
+            bytes: holder.bytes,
+            layer: Some(holder.name.clone()),
+            kind: Kind::Activation,
+            ..Buffer::default()
+        })
+    };
+    let live: Vec<Traced> =
+        facts.holders.iter().filter(|_| facts.framework == Framework::TensorFlow).map(holder).collect();
     let live_bytes = size::total(live.iter().map(|row| row.buffer.bytes)).max(facts.allocated_bytes.unwrap_or(0));
     let sizes_only = (live_bytes == 0).then(|| format!("{} does not list what was live", facts.framework.title()));
-    Some(Trace { batch, request: Some(traced(request)), refused: true, while_loading: facts.while_loading, live, live_bytes, sizes_only, ..Trace::default() })
+    Some(Trace {
+        batch,
+        request: Some(traced(request)),
+        refused: true,
+        while_loading: facts.while_loading,
+        live,
+        live_bytes,
+        sizes_only,
+        ..Trace::default()
+    })
 }

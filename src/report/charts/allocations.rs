@@ -9,9 +9,11 @@ const MOST_BARS: usize = 10;
 
 /// `layer.3` for `after encoder.layer.3.attention.self.key`: the repeated block that a layer is in.
 fn block_of(layer: &str) -> String {
-    let parts: Vec<&str> = layer.trim_start_matches("after ").split(['.', '/']).filter(|part| !part.is_empty()).collect();
+    let parts: Vec<&str> =
+        layer.trim_start_matches("after ").split(['.', '/']).filter(|part| !part.is_empty()).collect();
     let numbered = parts.iter().position(|part| part.bytes().all(|byte| byte.is_ascii_digit()));
-    let name = numbered.map_or_else(|| parts.first().unwrap_or(&"").to_string(), |at| parts[at.saturating_sub(1)..=at].join("."));
+    let name = numbered
+        .map_or_else(|| parts.first().unwrap_or(&"").to_string(), |at| parts[at.saturating_sub(1)..=at].join("."));
     text::shorten(&text::one_line(&name), 14)
 }
 
@@ -21,21 +23,39 @@ pub fn timeline(report: &AllocationReport) -> Option<Chart> {
     let peak = points.iter().rev().max_by_key(|point| point.bytes)?;
     let failure = points.iter().rposition(|point| !point.predicted)?;
     let room = report.cap_bytes.saturating_sub(report.overhead_bytes);
-    let (mut x, y) = (Axis::whole("one pass, by layer", points.last()?.step as f64), Axis::bytes("live tensors", peak.bytes.max(room) as f64));
+    let (mut x, y) = (
+        Axis::whole("one pass, by layer", points.last()?.step as f64),
+        Axis::bytes("live tensors", peak.bytes.max(room) as f64),
+    );
     x.high = (points.last()?.step as f64 * 1.01).max(1.0);
     let block = |point: &TimelinePoint| point.layer.as_deref().map(block_of).unwrap_or_default();
-    let blocks: Vec<_> = points.chunk_by(|a, b| block(a) == block(b)).filter(|run| !block(&run[0]).is_empty()).map(|run| (at(&run[0]).0, at(&run[run.len() - 1]).0, block(&run[0]))).collect();
+    let blocks: Vec<_> = points
+        .chunk_by(|a, b| block(a) == block(b))
+        .filter(|run| !block(&run[0]).is_empty())
+        .map(|run| (at(&run[0]).0, at(&run[run.len() - 1]).0, block(&run[0])))
+        .collect();
     // Short blocks, such as an embedding, give way, so that the repeated ones can all be named.
     let longest = blocks.iter().map(|(from, to, _)| to - from).fold(0.0, f64::max);
-    let named: Vec<_> = blocks.into_iter().filter(|(from, to, _)| to - from >= longest / 3.0).map(|(from, to, name)| (from.midpoint(to), name)).collect();
+    let named: Vec<_> = blocks
+        .into_iter()
+        .filter(|(from, to, _)| to - from >= longest / 3.0)
+        .map(|(from, to, name)| (from.midpoint(to), name))
+        .collect();
     match named.is_empty() {
         true => x.name = "one pass, by op".into(),
         false => x.ticks = named,
     }
-    let area = |points: &[TimelinePoint]| Mark::Band(points.iter().filter(|_| points.len() > 1).map(|point| (at(point).0, 0.0, at(point).1)).collect());
-    let mut layers = vec![layer("measured", BLUE, area(&points[..=failure])), layer("predicted", GREY, area(&points[failure..]))];
+    let area = |points: &[TimelinePoint]| {
+        Mark::Band(points.iter().filter(|_| points.len() > 1).map(|point| (at(point).0, 0.0, at(point).1)).collect())
+    };
+    let mut layers =
+        vec![layer("measured", BLUE, area(&points[..=failure])), layer("predicted", GREY, area(&points[failure..]))];
     layers.push(level(format!("cap less overhead: {}", bytes(room)), &x, room as f64));
-    layers.push(layer(format!("peak: {}{}", bytes(peak.bytes), if peak.predicted { ", predicted" } else { "" }), ORANGE, Mark::Measured(vec![at(peak)])));
+    layers.push(layer(
+        format!("peak: {}{}", bytes(peak.bytes), if peak.predicted { ", predicted" } else { "" }),
+        ORANGE,
+        Mark::Measured(vec![at(peak)]),
+    ));
     let shown = if report.moment == Moment::Refused || points.last()?.predicted { &points[failure] } else { peak };
     layers.push(layer("memory ran out", RED, Mark::Crosses(vec![at(shown)])));
     Some(Chart::plot("timeline", &format!("One pass at batch {}", count(report.batch)), x, y, layers))
@@ -43,21 +63,45 @@ pub fn timeline(report: &AllocationReport) -> Option<Chart> {
 
 pub fn holders(report: &AllocationReport) -> Chart {
     let refused = if report.moment == Moment::Refused { "refused" } else { "last" };
-    let request = report.request.iter().map(|request| Bar { label: format!("{refused}: {}", request.describe()), bytes: request.bytes, colour: RED });
+    let request = report.request.iter().map(|request| Bar {
+        label: format!("{refused}: {}", request.describe()),
+        bytes: request.bytes,
+        colour: RED,
+    });
     let (weights, others): (Vec<_>, Vec<_>) = report.live.iter().partition(|row| row.kind == Kind::Weight);
-    let others = others.into_iter().map(|row| Bar { label: row.describe(), bytes: row.bytes, colour: if row.group.is_some() { GREY } else { ORANGE } });
-    let weights = Bar { label: "weights".into(), bytes: crate::run::size::total(weights.iter().map(|row| row.bytes)), colour: BLUE };
+    let others = others.into_iter().map(|row| Bar {
+        label: row.describe(),
+        bytes: row.bytes,
+        colour: if row.group.is_some() { GREY } else { ORANGE },
+    });
+    let weights = Bar {
+        label: "weights".into(),
+        bytes: crate::run::size::total(weights.iter().map(|row| row.bytes)),
+        colour: BLUE,
+    };
     let overhead = Bar { label: "overhead".into(), bytes: report.overhead_bytes, colour: GREY };
     let mut bars: Vec<Bar> = others.chain([weights, overhead]).filter(|bar| bar.bytes > 0).collect();
     bars.sort_by_key(|bar| std::cmp::Reverse(bar.bytes));
     let bars = request.chain(bars).take(MOST_BARS).collect();
-    Chart { name: "holders", title: format!("Largest holders at batch {}", count(report.batch)), body: Body::Bars(bars) }
+    Chart {
+        name: "holders",
+        title: format!("Largest holders at batch {}", count(report.batch)),
+        body: Body::Bars(bars),
+    }
 }
 
 /// A log's account of the memory, and the request that did not fit in it.
 pub fn of_log(parts: &[Total], request_bytes: Option<u64>) -> Option<Chart> {
     let request = request_bytes.map(|bytes| Bar { label: "the refused request".into(), bytes, colour: RED });
-    let parts = parts.iter().zip(SERIES[..5].iter().cycle()).map(|(part, colour)| Bar { label: part.name.clone(), bytes: part.bytes, colour: *colour });
+    let parts = parts.iter().zip(SERIES[..5].iter().cycle()).map(|(part, colour)| Bar {
+        label: part.name.clone(),
+        bytes: part.bytes,
+        colour: *colour,
+    });
     let bars: Vec<Bar> = request.into_iter().chain(parts).take(MOST_BARS).collect();
-    (!bars.is_empty()).then(|| Chart { name: "breakdown", title: "Where the memory went".into(), body: Body::Bars(bars) })
+    (!bars.is_empty()).then(|| Chart {
+        name: "breakdown",
+        title: "Where the memory went".into(),
+        body: Body::Bars(bars),
+    })
 }

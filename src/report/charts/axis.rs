@@ -20,10 +20,19 @@ impl Axis {
     fn from_zero(name: String, most: f64, unit: f64, least_step: f64) -> Self {
         let top = (most / unit * 1.06).clamp(least_step.max(1e-9), 1e30);
         let power = 10f64.powf((top / 6.0).log10().floor());
-        let step = [1.0, 2.0, 5.0, 10.0].map(|times| times * power).into_iter().find(|step| top / step <= 7.0).unwrap_or(top).max(least_step);
+        let step = [1.0, 2.0, 5.0, 10.0]
+            .map(|times| times * power)
+            .into_iter()
+            .find(|step| top / step <= 7.0)
+            .unwrap_or(top)
+            .max(least_step);
         let decimals = (-step.log10()).ceil().clamp(0.0, 9.0) as usize;
-        let written = |value: f64| if decimals == 0 { size::count(value.round() as u64) } else { format!("{value:.decimals$}") };
-        let ticks = (0..8).map(|index| f64::from(index) * step).filter(|value| *value <= top).map(|value| (value * unit, written(value)));
+        let written =
+            |value: f64| if decimals == 0 { size::count(value.round() as u64) } else { format!("{value:.decimals$}") };
+        let ticks = (0..8)
+            .map(|index| f64::from(index) * step)
+            .filter(|value| *value <= top)
+            .map(|value| (value * unit, written(value)));
         Self { name, low: 0.0, high: top * unit, logarithmic: false, ticks: ticks.collect() }
     }
 
@@ -41,13 +50,17 @@ impl Axis {
     }
 
     pub fn seconds(name: &str, most: f64) -> Self {
-        let (unit, unit_name) = [(60.0, "min", 300.0), (1.0, "s", 2.0)].into_iter().find(|(.., from)| most >= *from).map_or((1e-3, "ms"), |(unit, name, _)| (unit, name));
+        let (unit, unit_name) = [(60.0, "min", 300.0), (1.0, "s", 2.0)]
+            .into_iter()
+            .find(|(.., from)| most >= *from)
+            .map_or((1e-3, "ms"), |(unit, name, _)| (unit, name));
         Self::from_zero(format!("{name} ({unit_name})"), if most > 0.0 { most } else { 1e-3 }, unit, 0.0)
     }
 
     /// Doublings evenly spaced, with a tick at each power of two.
     pub fn doubling(name: &str, least: f64, most: f64) -> Self {
-        let ticks = (0..64).map(|power| 1u64 << power).filter(|value| (least / 2.0..=most * 2.0).contains(&(*value as f64)));
+        let ticks =
+            (0..64).map(|power| 1u64 << power).filter(|value| (least / 2.0..=most * 2.0).contains(&(*value as f64)));
         let axis = Self::at(name, least, most, ticks.collect());
         if axis.ticks.len() < 2 { Self::at(name, least, most, vec![least as u64, most as u64]) } else { axis }
     }
@@ -55,7 +68,10 @@ impl Axis {
     /// As [`Self::doubling`], with ticks at `values`.
     pub fn at(name: &str, least: f64, most: f64, values: Vec<u64>) -> Self {
         let (low, high) = (least.max(1.0) / 1.25, most.max(least).max(1.0) * 1.25);
-        let ticks = values.into_iter().map(|value| (value as f64, size::count(value))).filter(|(value, _)| (low..=high).contains(value));
+        let ticks = values
+            .into_iter()
+            .map(|value| (value as f64, size::count(value)))
+            .filter(|(value, _)| (low..=high).contains(value));
         Self { name: name.into(), low, high, logarithmic: true, ticks: ticks.collect() }
     }
 
@@ -73,7 +89,10 @@ impl Axis {
     /// The same with only the ticks whose labels, `width_of` wide, clear each other along `length`.
     pub fn thinned(&self, length: f64, width_of: impl Fn(&str) -> f64) -> Self {
         let clear = |ticks: &Vec<(f64, String)>| {
-            let apart = |pair: &[(f64, String)]| (self.position(pair[1].0) - self.position(pair[0].0)) * length >= (width_of(&pair[0].1) + width_of(&pair[1].1)) / 2.0;
+            let apart = |pair: &[(f64, String)]| {
+                (self.position(pair[1].0) - self.position(pair[0].0)) * length
+                    >= (width_of(&pair[0].1) + width_of(&pair[1].1)) / 2.0
+            };
             ticks.windows(2).all(apart)
         };
         let every = |stride| self.ticks.iter().step_by(stride).cloned().collect();
@@ -109,7 +128,10 @@ mod tests {
     #[test]
     fn ticks_are_round_in_the_axis_unit() {
         let axis = Axis::bytes("memory", 2.4 * size::GIB as f64);
-        assert_eq!((axis.name.as_str(), labels(&axis)), ("memory (GiB)", vec!["0.0", "0.5", "1.0", "1.5", "2.0", "2.5"]));
+        assert_eq!(
+            (axis.name.as_str(), labels(&axis)),
+            ("memory (GiB)", vec!["0.0", "0.5", "1.0", "1.5", "2.0", "2.5"])
+        );
         assert_eq!(labels(&Axis::whole("batch", 1.0)), ["0", "1"]);
     }
 

@@ -39,7 +39,11 @@ fn text_width(text: &str, size: f64) -> f64 {
 /// `text`, shortened until it is no wider than `room`.
 fn fitted(text: &str, size: f64, room: f64) -> String {
     let text = text::one_line(text);
-    (4..=text.chars().count().clamp(4, 160)).rev().map(|limit| text::shorten(&text, limit)).find(|short| text_width(short, size) <= room).unwrap_or_default()
+    (4..=text.chars().count().clamp(4, 160))
+        .rev()
+        .map(|limit| text::shorten(&text, limit))
+        .find(|short| text_width(short, size) <= room)
+        .unwrap_or_default()
 }
 
 impl<'a> Sheet<'a> {
@@ -89,10 +93,11 @@ impl<'a> Sheet<'a> {
 
     pub fn draw<DB: DrawingBackend>(&self, area: &DrawingArea<DB, Shift>) -> io::Result<()> {
         let title = fitted(&self.chart.title, TITLE, self.width - 2.0 * MARGIN);
-        let drawn = area.draw_text(&title, &self.font(TITLE), self.at(MARGIN, MARGIN)).and_then(|()| match &self.chart.body {
-            Body::Plot { x, y, layers } => self.keys(area).and_then(|()| self.plot(area, x, y, layers)),
-            Body::Bars(bars) => self.bars(area, bars),
-        });
+        let drawn =
+            area.draw_text(&title, &self.font(TITLE), self.at(MARGIN, MARGIN)).and_then(|()| match &self.chart.body {
+                Body::Plot { x, y, layers } => self.keys(area).and_then(|()| self.plot(area, x, y, layers)),
+                Body::Bars(bars) => self.bars(area, bars),
+            });
         drawn.and_then(|()| area.present()).map_err(|error| io::Error::other(error.to_string()))
     }
 
@@ -101,7 +106,9 @@ impl<'a> Sheet<'a> {
             let (stroke, at) = (self.stroke(layer.colour), |dx: f64, dy: f64| self.at(x + dx, y + dy));
             let line = |from, to| area.draw(&PathElement::new([from, to], stroke));
             match layer.mark {
-                Mark::Band(_) => area.draw(&Rectangle::new([at(0.0, -6.0), at(18.0, 6.0)], layer.colour.mix(0.55).filled())),
+                Mark::Band(_) => {
+                    area.draw(&Rectangle::new([at(0.0, -6.0), at(18.0, 6.0)], layer.colour.mix(0.55).filled()))
+                }
                 Mark::Whiskers(_) => line(at(9.0, -7.0), at(9.0, 7.0)),
                 Mark::Line(_) | Mark::Measured(_) => line(at(0.0, 0.0), at(18.0, 0.0)),
                 Mark::Dashed(_) => line(at(0.0, 0.0), at(7.0, 0.0)).and(line(at(11.0, 0.0), at(18.0, 0.0))),
@@ -112,7 +119,13 @@ impl<'a> Sheet<'a> {
         Ok(())
     }
 
-    fn plot<DB: DrawingBackend>(&self, area: &DrawingArea<DB, Shift>, x: &Axis, y: &Axis, layers: &[Layer]) -> Drawn<DB> {
+    fn plot<DB: DrawingBackend>(
+        &self,
+        area: &DrawingArea<DB, Shift>,
+        x: &Axis,
+        y: &Axis,
+        layers: &[Layer],
+    ) -> Drawn<DB> {
         let left = 36.0 + y.ticks.iter().map(|tick| text_width(&tick.1, TEXT)).fold(0.0, f64::max);
         let right = x.ticks.last().map_or(0.0, |tick| text_width(&tick.1, TEXT) / 2.0).clamp(MARGIN, 48.0);
         let length = self.width - MARGIN - left - right;
@@ -144,10 +157,15 @@ impl<'a> Sheet<'a> {
                     plot.draw_series([Rectangle::new([(at - half, low), (at + half, high)], fill)])?
                 }
                 Mark::Band(spans) => {
-                    let outline = spans.iter().map(|span| (span.0, span.2)).chain(spans.iter().rev().map(|span| (span.0, span.1)));
+                    let outline = spans
+                        .iter()
+                        .map(|span| (span.0, span.2))
+                        .chain(spans.iter().rev().map(|span| (span.0, span.1)));
                     plot.draw_series([Polygon::new(outline.collect::<Vec<_>>(), fill)])?
                 }
-                Mark::Whiskers(spans) => plot.draw_series(spans.iter().map(|(at, low, high)| PathElement::new([(*at, *low), (*at, *high)], stroke)))?,
+                Mark::Whiskers(spans) => plot.draw_series(
+                    spans.iter().map(|(at, low, high)| PathElement::new([(*at, *low), (*at, *high)], stroke)),
+                )?,
                 Mark::Line(points) | Mark::Measured(points) => {
                     // Segment by segment, since thick lines grow spikes at sharp corners.
                     if self.scale > 1.0 {
@@ -158,8 +176,12 @@ impl<'a> Sheet<'a> {
                     let dots = points.iter().filter(|_| matches!(mark, Mark::Measured(_)));
                     plot.draw_series(dots.map(|point| Circle::new(*point, self.px(3.5), colour.filled())))?
                 }
-                Mark::Dashed(points) => plot.draw_series(DashedLineSeries::new(points.iter().copied(), self.px(7.0), self.px(5.0), stroke))?,
-                Mark::Crosses(points) => plot.draw_series(points.iter().map(|point| Cross::new(*point, self.px(5.0), stroke)))?,
+                Mark::Dashed(points) => {
+                    plot.draw_series(DashedLineSeries::new(points.iter().copied(), self.px(7.0), self.px(5.0), stroke))?
+                }
+                Mark::Crosses(points) => {
+                    plot.draw_series(points.iter().map(|point| Cross::new(*point, self.px(5.0), stroke)))?
+                }
             };
         }
         Ok(())
@@ -168,10 +190,14 @@ impl<'a> Sheet<'a> {
     fn bars<DB: DrawingBackend>(&self, area: &DrawingArea<DB, Shift>, bars: &[Bar]) -> Drawn<DB> {
         let (most, room) = (bars.iter().map(|bar| bar.bytes).max().unwrap_or(0).max(1), self.width - 2.0 * MARGIN);
         for (index, bar) in bars.iter().enumerate() {
-            let (y, length) = (self.top() + BAR_ROW * index as f64, ((room - 84.0) * bar.bytes as f64 / most as f64).max(1.0));
+            let (y, length) =
+                (self.top() + BAR_ROW * index as f64, ((room - 84.0) * bar.bytes as f64 / most as f64).max(1.0));
             let middle = self.font(TEXT).pos(Pos::new(HPos::Left, VPos::Center));
             area.draw_text(&fitted(&bar.label, TEXT, room), &middle, self.at(MARGIN, y + 9.0))?;
-            area.draw(&Rectangle::new([self.at(MARGIN, y + 19.0), self.at(MARGIN + length, y + 33.0)], bar.colour.filled()))?;
+            area.draw(&Rectangle::new(
+                [self.at(MARGIN, y + 19.0), self.at(MARGIN + length, y + 33.0)],
+                bar.colour.filled(),
+            ))?;
             area.draw_text(&size::bytes(bar.bytes), &middle, self.at(MARGIN + length + 6.0, y + 26.0))?;
         }
         Ok(())

@@ -65,7 +65,9 @@ impl Mark {
     fn is_empty(&self) -> bool {
         match self {
             Self::Band(spans) | Self::Whiskers(spans) => spans.iter().all(|span| span.1 == span.2),
-            Self::Line(points) | Self::Measured(points) | Self::Dashed(points) | Self::Crosses(points) => points.is_empty(),
+            Self::Line(points) | Self::Measured(points) | Self::Dashed(points) | Self::Crosses(points) => {
+                points.is_empty()
+            }
         }
     }
 }

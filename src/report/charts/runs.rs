@@ -26,13 +26,22 @@ pub(super) fn level(label: String, x: &Axis, y: f64) -> Layer {
 
 fn answers(run: &Run, y: &Axis) -> Vec<Layer> {
     let upright = |word: &str, batch: Option<u64>, colour| {
-        batch.map(|batch| layer(format!("{word} {}", count(batch)), colour, Mark::Dashed(vec![(batch as f64, 0.0), (batch as f64, y.high)])))
+        batch.map(|batch| {
+            layer(
+                format!("{word} {}", count(batch)),
+                colour,
+                Mark::Dashed(vec![(batch as f64, 0.0), (batch as f64, y.high)]),
+            )
+        })
     };
     let (largest, recommended) = (run.answer.largest_batch, run.answer.recommended_batch);
     let marks = match largest == recommended {
         _ if run.check.is_some() => [None, None],
         true => [upright("largest and recommended:", largest, GREEN), None],
-        false => [upright("recommended:", recommended, GREEN), upright(if run.answer.is_lower_bound() { "largest tried:" } else { "largest:" }, largest, PURPLE)],
+        false => [
+            upright("recommended:", recommended, GREEN),
+            upright(if run.answer.is_lower_bound() { "largest tried:" } else { "largest:" }, largest, PURPLE),
+        ],
     };
     marks.into_iter().flatten().collect()
 }
@@ -59,14 +68,29 @@ pub fn memory(run: &Run) -> Chart {
     let mut layers = vec![band("weights", BLUE, 0), band("activations", ORANGE, 1), band("overhead", GREY, 2)];
     let reserved = curve(run, |probe| Some(probe.reserved_peak_bytes? as f64));
     if !reserved.is_empty() {
-        layers.push(layer("tensors in use", ORANGE, Mark::Measured(curve(run, |probe| Some(probe.tensor_peak_bytes? as f64)))));
+        layers.push(layer(
+            "tensors in use",
+            ORANGE,
+            Mark::Measured(curve(run, |probe| Some(probe.tensor_peak_bytes? as f64))),
+        ));
         layers.push(layer("reserved by the allocator", BLUE, Mark::Measured(reserved)));
     }
     layers.push(layer(if run.device.is_cpu() { "peak" } else { "what nvidia-smi shows" }, INK, Mark::Measured(peaks)));
-    layers.push(level(format!("cap: {}{}", bytes(run.limit.cap_bytes), if cap_shown { "" } else { ", far above" }), &x, cap));
+    layers.push(level(
+        format!("cap: {}{}", bytes(run.limit.cap_bytes), if cap_shown { "" } else { ", far above" }),
+        &x,
+        cap,
+    ));
     layers.extend(answers(run, &y));
     let failed = |memory: bool| {
-        let height = |probe: &Probe| probe.refusal.map(|refusal| refusal.needed_bytes).or(probe.peak_bytes).map_or(cap, |bytes| bytes as f64).min(y.high * 0.98);
+        let height = |probe: &Probe| {
+            probe
+                .refusal
+                .map(|refusal| refusal.needed_bytes)
+                .or(probe.peak_bytes)
+                .map_or(cap, |bytes| bytes as f64)
+                .min(y.high * 0.98)
+        };
         let wanted = |probe: &&Probe| !probe.fits() && (probe.outcome == Outcome::OutOfMemory) == memory;
         Mark::Crosses(run.probes.iter().filter(wanted).map(|probe| (probe.batch as f64, height(probe))).collect())
     };
@@ -76,9 +100,15 @@ pub fn memory(run: &Run) -> Chart {
 
 pub fn throughput(run: &Run) -> Chart {
     let rates = curve(run, |probe| probe.samples_per_second);
-    let spread = |probe: &Probe| probe.timing.as_ref().map(|timing| (probe.batch as f64, timing.low_samples_per_second, timing.high_samples_per_second));
+    let spread = |probe: &Probe| {
+        probe
+            .timing
+            .as_ref()
+            .map(|timing| (probe.batch as f64, timing.low_samples_per_second, timing.high_samples_per_second))
+    };
     let spreads: Vec<_> = passes(run).into_iter().filter_map(spread).collect();
-    let (x, y) = (batch_axis(&rates), Axis::plain("samples a second", spreads.iter().map(|span| span.2).fold(0.0, f64::max)));
+    let (x, y) =
+        (batch_axis(&rates), Axis::plain("samples a second", spreads.iter().map(|span| span.2).fold(0.0, f64::max)));
     let title = if rates.is_empty() { "Throughput: no batch finished".into() } else { subtitled("Throughput", run) };
     let mut layers = answers(run, &y);
     layers.extend([layer("quartiles", GREY, Mark::Whiskers(spreads)), layer("median", BLUE, Mark::Measured(rates))]);
@@ -88,9 +118,14 @@ pub fn throughput(run: &Run) -> Chart {
 pub fn latency(run: &Run) -> Option<Chart> {
     let worst = curve(run, |probe| Some(probe.timing.as_ref()?.highest_seconds));
     worst.first()?;
-    let (x, y) = (Axis::whole("batch size", highest(&worst).0), Axis::seconds("time for one batch", highest(&worst).1.max(run.max_latency_seconds.unwrap_or(0.0))));
+    let (x, y) = (
+        Axis::whole("batch size", highest(&worst).0),
+        Axis::seconds("time for one batch", highest(&worst).1.max(run.max_latency_seconds.unwrap_or(0.0))),
+    );
     let mut layers = answers(run, &y);
-    layers.extend(run.max_latency_seconds.map(|limit| level(format!("limit: {}", crate::run::size::seconds(limit)), &x, limit)));
+    layers.extend(
+        run.max_latency_seconds.map(|limit| level(format!("limit: {}", crate::run::size::seconds(limit)), &x, limit)),
+    );
     layers.push(layer("highest", ORANGE, Mark::Measured(worst)));
     layers.push(layer("median", BLUE, Mark::Measured(curve(run, |probe| Some(probe.timing.as_ref()?.median_seconds)))));
     Some(Chart::plot("latency", &subtitled("Latency", run), x, y, layers))
@@ -99,7 +134,8 @@ pub fn latency(run: &Run) -> Option<Chart> {
 pub fn soak(run: &Run, soak: &Soak) -> Chart {
     let points: Vec<Point> = soak.points.iter().map(|(seconds, bytes)| (*seconds, *bytes as f64)).collect();
     let ((last, most), cap) = (highest(&points), run.limit.cap_bytes as f64);
-    let (x, y) = (Axis::seconds("time", last), Axis::bytes("memory held", if cap < 3.0 * most { cap.max(most) } else { most }));
+    let (x, y) =
+        (Axis::seconds("time", last), Axis::bytes("memory held", if cap < 3.0 * most { cap.max(most) } else { most }));
     let mut layers = vec![layer("held", BLUE, Mark::Line(points))];
     layers.extend((cap <= y.high).then(|| level(format!("cap: {}", bytes(run.limit.cap_bytes)), &x, cap)));
     Chart::plot("soak", &subtitled("Soak", run), x, y, layers)
@@ -112,21 +148,48 @@ pub fn compared(runs: &[Run], labels: &[String]) -> [Chart; 3] {
         let all = curves.concat();
         let x = if name == "throughput" { batch_axis(&all) } else { Axis::whole("batch size", highest(&all).0) };
         let lines = curves.into_iter().zip(labels).zip(SERIES.into_iter().cycle());
-        Chart::plot(name, title, x, axis(highest(&all).1), lines.map(|((points, label), colour)| layer(label, colour, Mark::Measured(points))).collect())
+        Chart::plot(
+            name,
+            title,
+            x,
+            axis(highest(&all).1),
+            lines.map(|((points, label), colour)| layer(label, colour, Mark::Measured(points))).collect(),
+        )
     };
     [
         chart("memory", "Memory", |probe| Some(probe.peak_bytes? as f64), |most| Axis::bytes("peak memory", most)),
-        chart("throughput", "Throughput", |probe| probe.samples_per_second, |most| Axis::plain("samples a second", most)),
-        chart("latency", "Latency", |probe| Some(probe.timing.as_ref()?.median_seconds), |most| Axis::seconds("median time for one batch", most)),
+        chart(
+            "throughput",
+            "Throughput",
+            |probe| probe.samples_per_second,
+            |most| Axis::plain("samples a second", most),
+        ),
+        chart(
+            "latency",
+            "Latency",
+            |probe| Some(probe.timing.as_ref()?.median_seconds),
+            |most| Axis::seconds("median time for one batch", most),
+        ),
     ]
 }
 
 /// `sized` holds each run with the size of its input, smallest first.
 pub fn length_map(unit: &str, sized: &[(u64, &Run)]) -> Chart {
-    let curve = |batch: fn(&Run) -> Option<u64>| sized.iter().filter_map(|(size, run)| Some((*size as f64, batch(run)? as f64))).collect::<Vec<_>>();
-    let (largest, sizes) = (curve(|run| run.answer.largest_batch), sized.iter().map(|(size, _)| *size).collect::<Vec<_>>());
-    let x = Axis::at(unit, sizes.first().map_or(1.0, |size| *size as f64), sizes.last().map_or(1.0, |size| *size as f64), sizes);
+    let curve = |batch: fn(&Run) -> Option<u64>| {
+        sized.iter().filter_map(|(size, run)| Some((*size as f64, batch(run)? as f64))).collect::<Vec<_>>()
+    };
+    let (largest, sizes) =
+        (curve(|run| run.answer.largest_batch), sized.iter().map(|(size, _)| *size).collect::<Vec<_>>());
+    let x = Axis::at(
+        unit,
+        sizes.first().map_or(1.0, |size| *size as f64),
+        sizes.last().map_or(1.0, |size| *size as f64),
+        sizes,
+    );
     let y = Axis::whole("batch size", highest(&largest).1);
-    let layers = vec![layer("largest", PURPLE, Mark::Measured(largest)), layer("recommended", GREEN, Mark::Measured(curve(|run| run.answer.recommended_batch)))];
+    let layers = vec![
+        layer("largest", PURPLE, Mark::Measured(largest)),
+        layer("recommended", GREEN, Mark::Measured(curve(|run| run.answer.recommended_batch))),
+    ];
     Chart::plot("length-map", "Batch size against input size", x, y, layers)
 }

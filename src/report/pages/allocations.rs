@@ -24,7 +24,9 @@ pub fn what_failed(report: &AllocationReport) -> String {
     });
     match (report.moment, request) {
         (Moment::Refused, Some(request)) => format!("The request that did not fit was {request}. {over}"),
-        (_, Some(request)) => format!("No single request was refused: the footprint crept past the cap. This is the pass's peak, reached with {request}. {over}"),
+        (_, Some(request)) => format!(
+            "No single request was refused: the footprint crept past the cap. This is the pass's peak, reached with {request}. {over}"
+        ),
         (_, None) => format!("No single request was refused: the footprint passed the cap. {over}"),
     }
 }
@@ -33,7 +35,11 @@ pub fn fix_line(fix: &Fix) -> String {
     let flags = fix.flags.as_ref().map_or(String::new(), |flags| format!(": {flags}"));
     let message = fix.message.as_ref().map_or(String::new(), |message| format!("; {message}"));
     let proof = match (fix.outcome, fix.predicted_peak_bytes) {
-        (Some(outcome), _) => format!(" (ran: {}{}{message})", outcome.words(), fix.peak_bytes.map_or(String::new(), |peak| format!(", peak {}", bytes(peak)))),
+        (Some(outcome), _) => format!(
+            " (ran: {}{}{message})",
+            outcome.words(),
+            fix.peak_bytes.map_or(String::new(), |peak| format!(", peak {}", bytes(peak)))
+        ),
         (None, Some(peak)) => format!(" (predicted peak {}{message})", bytes(peak)),
         (None, None) if fix.trial.is_some() => format!(" (predicted, not run{message})"),
         (None, None) => String::new(),
@@ -48,7 +54,8 @@ pub fn section(page: &mut Document, report: &AllocationReport, depth: Depth) {
     page.notices(&report.sizes_only.as_ref().map(|why| format!("The report has sizes alone, because {why}.")));
     let overhead = [Total { name: "overhead".into(), bytes: report.overhead_bytes }];
     let totals = |name: &str, totals: &[Total]| {
-        let row = |total: &Total| vec![bytes(total.bytes), percent(total.bytes, report.needed_bytes), total.name.clone()];
+        let row =
+            |total: &Total| vec![bytes(total.bytes), percent(total.bytes, report.needed_bytes), total.name.clone()];
         Table::new(&[">size", ">share", name], totals.iter().chain(&overhead).map(row))
     };
     if depth == Depth::Brief {
@@ -80,7 +87,15 @@ fn buffers(rows: &[Buffer]) -> Table {
         let shape = buffer.shape.as_deref().map(shape_text);
         let symbolic = buffer.symbolic_shape.clone().filter(|symbolic| Some(symbolic) != shape.as_ref());
         let kind = if buffer.group.is_some() { buffer.describe() } else { text::name_of(&buffer.kind) };
-        vec![bytes(buffer.bytes), kind, cell(&buffer.dtype), cell(&shape), cell(&symbolic), cell(&buffer.op), cell(&buffer.layer)]
+        vec![
+            bytes(buffer.bytes),
+            kind,
+            cell(&buffer.dtype),
+            cell(&shape),
+            cell(&symbolic),
+            cell(&buffer.op),
+            cell(&buffer.layer),
+        ]
     };
     Table::new(&[">size", "live", "dtype", "shape", "", "op", "layer"], rows.iter().map(row))
 }

@@ -30,12 +30,16 @@ fn differing(runs: &[&Run]) -> impl Iterator<Item = &'static Aspect> {
 /// The shortest descriptions that tell the runs apart.
 pub fn labels(runs: &[&Run]) -> Vec<String> {
     let mut labels = vec![String::new(); runs.len()];
-    let distinct = |labels: &[String]| labels.iter().enumerate().all(|(index, label)| !label.is_empty() && !labels[..index].contains(label));
+    let distinct = |labels: &[String]| {
+        labels.iter().enumerate().all(|(index, label)| !label.is_empty() && !labels[..index].contains(label))
+    };
     for (_, read) in differing(runs) {
         if distinct(&labels) {
             break;
         }
-        for (label, part) in labels.iter_mut().zip(runs.iter().map(|run| read(run))).filter(|(_, part)| !part.is_empty()) {
+        for (label, part) in
+            labels.iter_mut().zip(runs.iter().map(|run| read(run))).filter(|(_, part)| !part.is_empty())
+        {
             *label = if label.is_empty() { part } else { format!("{label}, {part}") };
         }
     }
@@ -47,23 +51,43 @@ pub fn comparison(runs: &[Run], depth: Depth) -> Document {
     let labels = labels(&all);
     let mut page = Document::titled(&format!("batchfit: {} runs", runs.len()));
     let sized = length_map(runs);
-    let failed: Vec<&str> = runs.iter().zip(&labels).filter(|(run, _)| run.exit_code() != 0).map(|(_, label)| label.as_str()).collect();
+    let failed: Vec<&str> =
+        runs.iter().zip(&labels).filter(|(run, _)| run.exit_code() != 0).map(|(_, label)| label.as_str()).collect();
     let lead = match (Runs::of(runs).largest_batch_on_all, &sized) {
-        _ if runs.iter().all(|run| run.check.is_some()) && failed.is_empty() => format!("PASS: all {} checks passed.", runs.len()),
-        _ if runs.iter().all(|run| run.check.is_some()) => format!("FAIL: {} of {} checks did not pass: {}.", failed.len(), runs.len(), failed.join("; ")),
+        _ if runs.iter().all(|run| run.check.is_some()) && failed.is_empty() => {
+            format!("PASS: all {} checks passed.", runs.len())
+        }
+        _ if runs.iter().all(|run| run.check.is_some()) => {
+            format!("FAIL: {} of {} checks did not pass: {}.", failed.len(), runs.len(), failed.join("; "))
+        }
         _ if !failed.is_empty() => format!("No batch was found for: {}.", failed.join("; ")),
         (Some(batch), _) => format!("Batch {} fits on all of {}.", count(batch), labels.join(", ")),
         (_, Some((unit, sized))) => budget(unit, sized),
-        _ => format!("These runs differ in: {}.", Some(differing(&all).map(|(name, _)| *name).collect::<Vec<_>>().join(", ")).filter(|list| !list.is_empty()).unwrap_or("nothing".into())),
+        _ => format!(
+            "These runs differ in: {}.",
+            Some(differing(&all).map(|(name, _)| *name).collect::<Vec<_>>().join(", "))
+                .filter(|list| !list.is_empty())
+                .unwrap_or("nothing".into())
+        ),
     };
     page.lead(&lead, failed.is_empty());
     page.table(table(&all));
     if depth == Depth::Full {
         if let Some((unit, sized)) = &sized {
-            page.figure(charts::length_map(unit, sized), "Each size was tuned in full. A size between two of these fits at least the larger one's batch.");
+            page.figure(
+                charts::length_map(unit, sized),
+                "Each size was tuned in full. A size between two of these fits at least the larger one's batch.",
+            );
         }
-        let captions = ["Each run's peak at the batches that fitted.", "Timings from different machines or moments are only roughly comparable.", "The time for one pass."];
-        charts::compared(runs, &labels).into_iter().zip(captions).for_each(|(chart, caption)| page.figure(chart, caption));
+        let captions = [
+            "Each run's peak at the batches that fitted.",
+            "Timings from different machines or moments are only roughly comparable.",
+            "The time for one pass.",
+        ];
+        charts::compared(runs, &labels)
+            .into_iter()
+            .zip(captions)
+            .for_each(|(chart, caption)| page.figure(chart, caption));
     }
     for one in runs {
         page.heading(&answer::title(one));
@@ -82,18 +106,27 @@ pub fn comparison(runs: &[Run], depth: Depth) -> Document {
 fn length_map(runs: &[Run]) -> Option<(&'static str, Vec<(u64, &Run)>)> {
     let only_input = differing(&runs.iter().collect::<Vec<_>>()).all(|(name, _)| ["input", "started"].contains(name));
     let by = |unit, size: fn(&Run) -> Option<u64>| {
-        let mut sized: Vec<_> = runs.iter().map(|run| Some((size(run).filter(|_| run.check.is_none())?, run))).collect::<Option<_>>()?;
+        let mut sized: Vec<_> =
+            runs.iter().map(|run| Some((size(run).filter(|_| run.check.is_none())?, run))).collect::<Option<_>>()?;
         sized.sort_by_key(|(size, _)| *size);
         (only_input && sized.windows(2).all(|pair| pair[0].0 < pair[1].0)).then_some((unit, sized))
     };
-    by("tokens", |run| run.workload.input.seq_len).or_else(|| by("image size (px)", |run| run.workload.input.image_size))
+    by("tokens", |run| run.workload.input.seq_len)
+        .or_else(|| by("image size (px)", |run| run.workload.input.image_size))
 }
 
 fn budget(unit: &str, sized: &[(u64, &Run)]) -> String {
     let (what, power) = if unit == "tokens" { ("tokens", 1) } else { ("pixels", 2) };
-    let least = sized.iter().filter_map(|(size, run)| Some(run.answer.largest_batch?.saturating_mul(size.saturating_pow(power)))).min().unwrap_or(0);
+    let least = sized
+        .iter()
+        .filter_map(|(size, run)| Some(run.answer.largest_batch?.saturating_mul(size.saturating_pow(power))))
+        .min()
+        .unwrap_or(0);
     let (device, cap) = (sized[0].1.device.title(), answer::cap(&sized[0].1.limit));
-    format!("On {device}, under the cap of {cap}, a safe budget is {} {what} a batch, padding included: that many fitted at every size tried.", count(least))
+    format!(
+        "On {device}, under the cap of {cap}, a safe budget is {} {what} a batch, padding included: that many fitted at every size tried.",
+        count(least)
+    )
 }
 
 fn table(runs: &[&Run]) -> Table {
@@ -103,11 +136,19 @@ fn table(runs: &[&Run]) -> Table {
     }
     let row = |run: &&Run| {
         let (answer, best) = (&run.answer, run.pass_at(run.answer.recommended_batch.or(run.answer.largest_batch)));
-        let tuned = |batch: Option<u64>| if run.check.is_some() { String::new() } else { batch.map_or("none".into(), count) };
-        let verdict = run.check.as_ref().map(|verdict| format!("batch {}: {}", verdict.batch, if verdict.passed { "pass" } else { "FAIL" }));
+        let tuned =
+            |batch: Option<u64>| if run.check.is_some() { String::new() } else { batch.map_or("none".into(), count) };
+        let verdict = run
+            .check
+            .as_ref()
+            .map(|verdict| format!("batch {}: {}", verdict.batch, if verdict.passed { "pass" } else { "FAIL" }));
         let figures = [
             verdict.unwrap_or_default(),
-            format!("{}{}", if answer.is_lower_bound() && run.check.is_none() { "at least " } else { "" }, tuned(answer.largest_batch)),
+            format!(
+                "{}{}",
+                if answer.is_lower_bound() && run.check.is_none() { "at least " } else { "" },
+                tuned(answer.largest_batch)
+            ),
             tuned(answer.recommended_batch),
             best.and_then(|probe| probe.samples_per_second).map(figure).unwrap_or_default(),
             reading(best.and_then(|probe| probe.peak_bytes)),
@@ -115,6 +156,10 @@ fn table(runs: &[&Run]) -> Table {
         ];
         aspects.iter().map(|(_, read)| text::shorten(&read(run), 80)).chain(figures).collect()
     };
-    let names: Vec<&str> = aspects.iter().map(|(name, _)| *name).chain(["check", ">largest", ">recommended", ">its samples/s", ">its peak", ">a sample"]).collect();
+    let names: Vec<&str> = aspects
+        .iter()
+        .map(|(name, _)| *name)
+        .chain(["check", ">largest", ">recommended", ">its samples/s", ">its peak", ">a sample"])
+        .collect();
     Table::new(&names, runs.iter().map(row))
 }

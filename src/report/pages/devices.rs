@@ -8,10 +8,25 @@ pub fn devices(inventory: &Inventory) -> Document {
     let mut page = Document::default();
     for device in &inventory.devices {
         page.heading(&format!("{}: {}", device.id, device.name));
-        let reserved = device.reserved_bytes.map_or(String::new(), |reserved| format!("{} reserved by the driver, ", bytes(reserved)));
-        let memory = format!("{} in all: {reserved}{} used, {} free", reading(device.total_bytes), reading(device.used_bytes), reading(device.free_bytes));
+        let reserved = device
+            .reserved_bytes
+            .map_or(String::new(), |reserved| format!("{} reserved by the driver, ", bytes(reserved)));
+        let memory = format!(
+            "{} in all: {reserved}{} used, {} free",
+            reading(device.total_bytes),
+            reading(device.used_bytes),
+            reading(device.free_bytes)
+        );
         let process = |process: &DeviceProcess| {
-            ("process", Some(format!("{} ({}) holds {}", process.pid, process.name.as_deref().unwrap_or("name not known here"), reading(process.used_bytes))))
+            (
+                "process",
+                Some(format!(
+                    "{} ({}) holds {}",
+                    process.pid,
+                    process.name.as_deref().unwrap_or("name not known here"),
+                    reading(process.used_bytes)
+                )),
+            )
         };
         let facts = [
             ("memory", Some(memory)),

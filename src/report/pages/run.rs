@@ -17,11 +17,17 @@ pub fn run(run: &Run, depth: Depth) -> Document {
         measurements(&mut page, run);
     }
     match &run.allocation_report {
-        Some(report) if depth == Depth::Full || run.answer.largest_batch.is_none() => allocations::section(&mut page, report, depth),
+        Some(report) if depth == Depth::Full || run.answer.largest_batch.is_none() => {
+            allocations::section(&mut page, report, depth)
+        }
         Some(report) => page.text(&format!("At batch {}: {}", count(report.batch), allocations::what_failed(report))),
         None => {}
     }
-    if let Some(report) = run.allocation_report.as_ref().filter(|report| depth == Depth::Brief && run.answer.largest_batch.is_some() && report.fixes.iter().skip(1).any(|fix| fix.outcome.is_some())) {
+    if let Some(report) = run.allocation_report.as_ref().filter(|report| {
+        depth == Depth::Brief
+            && run.answer.largest_batch.is_some()
+            && report.fixes.iter().skip(1).any(|fix| fix.outcome.is_some())
+    }) {
         page.list(report.fixes.iter().map(allocations::fix_line));
     }
     if depth == Depth::Full {
@@ -41,11 +47,19 @@ pub fn summary(page: &mut Document, run: &Run) {
     }
     page.text(&answer::scope(run).unwrap_or_default());
     if let Some(probe) = run.first_failure().filter(|probe| probe.outcome != Outcome::OutOfMemory) {
-        let log = probe.script.as_ref().map_or(String::new(), |script| format!("\n(the whole output is in {})", script.log));
-        page.code(&format!("batch {}: {}{log}", probe.batch, probe.message.as_deref().unwrap_or(probe.outcome.words())));
+        let log =
+            probe.script.as_ref().map_or(String::new(), |script| format!("\n(the whole output is in {})", script.log));
+        page.code(&format!(
+            "batch {}: {}{log}",
+            probe.batch,
+            probe.message.as_deref().unwrap_or(probe.outcome.words())
+        ));
     }
     let rank = |rank: &Rank| vec![rank.rank.to_string(), reading(rank.card_peak_bytes), reading(rank.host_peak_bytes)];
-    page.table(Table::new(&[">rank", ">peak on its card", ">resident peak"], run.script().iter().flat_map(|script| &script.ranks).map(rank)));
+    page.table(Table::new(
+        &[">rank", ">peak on its card", ">resident peak"],
+        run.script().iter().flat_map(|script| &script.ranks).map(rank),
+    ));
     page.notices(&run.notices);
 }
 
@@ -53,35 +67,58 @@ fn gates(gates: &[Gate]) -> Table {
     let row = |gate: &Gate| {
         let write = |value: Option<f64>| value.map_or("n/a".into(), |value| gate.unit.write(value));
         let result = if gate.passed { "pass" } else { "FAIL" };
-        vec![result.into(), gate.name.clone(), write(gate.value), write(Some(gate.limit)), write(gate.headroom), gate.note.clone().unwrap_or_default()]
+        vec![
+            result.into(),
+            gate.name.clone(),
+            write(gate.value),
+            write(Some(gate.limit)),
+            write(gate.headroom),
+            gate.note.clone().unwrap_or_default(),
+        ]
     };
     Table::new(&["", "gate", ">value", ">limit", ">headroom", ""], gates.iter().map(row))
 }
 
 fn measurements(page: &mut Document, run: &Run) {
     page.heading("Measurements");
-    let method = run.probes.iter().find_map(|probe| probe.peak_method).map_or(String::new(), |method| format!(" The peak is {}.", method.words()));
-    page.figure(charts::memory(run), &format!("Each point is a fresh process. A cross shows where a probe was stopped; it may have needed more.{method}"));
+    let method = run
+        .probes
+        .iter()
+        .find_map(|probe| probe.peak_method)
+        .map_or(String::new(), |method| format!(" The peak is {}.", method.words()));
+    page.figure(
+        charts::memory(run),
+        &format!(
+            "Each point is a fresh process. A cross shows where a probe was stopped; it may have needed more.{method}"
+        ),
+    );
     page.figure(charts::throughput(run), "Where the line goes flat, a larger batch costs memory and latency and gains nothing. Differences within the bars are noise.");
     if let Some(chart) = charts::latency(run) {
         page.figure(chart, "The time for one pass, without making its input.");
     }
     if let Some(soak) = &run.soak {
-        page.figure(charts::soak(run, soak), &format!("An allocator that settles levels off, and a leak keeps climbing. Here: {}.", soak.words()));
+        page.figure(
+            charts::soak(run, soak),
+            &format!("An allocator that settles levels off, and a leak keeps climbing. Here: {}.", soak.words()),
+        );
     }
     page.table(probes(run, Depth::Full));
 }
 
 fn probes(run: &Run, depth: Depth) -> Table {
-    let (unit, unit_name) = size::unit_for(run.probes.iter().filter_map(|probe| probe.peak_bytes).max().unwrap_or(0) / 16);
+    let (unit, unit_name) =
+        size::unit_for(run.probes.iter().filter_map(|probe| probe.peak_bytes).max().unwrap_or(0) / 16);
     let amount = |bytes: Option<u64>| bytes.map_or("n/a".into(), |bytes| format!("{:.1}", bytes as f64 / unit as f64));
     let row = |probe: &Probe| {
         let timing = probe.timing.as_ref();
         let time = |pick: fn(&Timing) -> Option<f64>| timing.and_then(pick).map(seconds).unwrap_or_default();
-        let part = |index: usize| probe.parts().filter(|_| probe.fits()).map_or(String::new(), |parts| amount(Some(parts[index])));
-        let spread = timing.zip(probe.samples_per_second).filter(|(timing, _)| timing.passes > 1).map(|(timing, rate)| {
-            format!("±{:.0}%", 50.0 * (timing.high_samples_per_second - timing.low_samples_per_second) / rate)
-        });
+        let part = |index: usize| {
+            probe.parts().filter(|_| probe.fits()).map_or(String::new(), |parts| amount(Some(parts[index])))
+        };
+        let spread =
+            timing.zip(probe.samples_per_second).filter(|(timing, _)| timing.passes > 1).map(|(timing, rate)| {
+                format!("±{:.0}%", 50.0 * (timing.high_samples_per_second - timing.low_samples_per_second) / rate)
+            });
         let role = match (run.check.is_none() && probe.passed(), Some(probe.batch)) {
             (true, batch) if batch == run.answer.recommended_batch => ", recommended",
             (true, batch) if batch == run.answer.largest_batch => ", largest",
@@ -108,7 +145,24 @@ fn probes(run: &Run, depth: Depth) -> Table {
         ]
     };
     let peak = format!(">peak {unit_name}");
-    let names = [">batch", "outcome", &peak, ">weights", ">activations", ">overhead", ">host", ">samples/s", ">", ">tokens/s", ">latency", ">p95", ">p99", ">highest", ">input", ">copy"];
+    let names = [
+        ">batch",
+        "outcome",
+        &peak,
+        ">weights",
+        ">activations",
+        ">overhead",
+        ">host",
+        ">samples/s",
+        ">",
+        ">tokens/s",
+        ">latency",
+        ">p95",
+        ">p99",
+        ">highest",
+        ">input",
+        ">copy",
+    ];
     Table::new(&names, run.probes_by_batch().into_iter().map(row))
 }
 
@@ -123,6 +177,14 @@ fn about(run: &Run) -> Table {
         ("Threads", workload.execution.threads.map(|threads| threads.to_string())),
         ("Prefetch", (workload.execution.prefetch > 0).then(|| format!("{} batches", workload.execution.prefetch))),
         ("Script's own limit", run.script().and_then(|script| script.own_limit_bytes).map(bytes)),
-        ("Run", Some(format!("{}, for {}, by batchfit {}", run.started_at, seconds(run.elapsed_seconds), run.batchfit_version))),
+        (
+            "Run",
+            Some(format!(
+                "{}, for {}, by batchfit {}",
+                run.started_at,
+                seconds(run.elapsed_seconds),
+                run.batchfit_version
+            )),
+        ),
     ])
 }

@@ -9,12 +9,21 @@ fn with_headroom(bytes: u64) -> u64 {
 }
 
 pub fn section(page: &mut Document, run: &Run) {
-    let Some(probe) = run.pass_at(run.answer.recommended_batch.or(run.answer.largest_batch)).filter(|_| run.exit_code() == 0) else { return };
-    let mut lines = vec![(format!("batch_size = {}", probe.batch), if run.check.is_some() { "as checked" } else { "recommended" })];
+    let Some(probe) =
+        run.pass_at(run.answer.recommended_batch.or(run.answer.largest_batch)).filter(|_| run.exit_code() == 0)
+    else {
+        return;
+    };
+    let mut lines =
+        vec![(format!("batch_size = {}", probe.batch), if run.check.is_some() { "as checked" } else { "recommended" })];
     if !run.device.is_cpu() {
         lines.extend(on_card(run, probe));
     }
-    let host_bytes = if run.device.is_cpu() { probe.peak_bytes.map(|peak| with_headroom(peak).min(run.limit.capacity_bytes)) } else { probe.host_peak_bytes.map(with_headroom) };
+    let host_bytes = if run.device.is_cpu() {
+        probe.peak_bytes.map(|peak| with_headroom(peak).min(run.limit.capacity_bytes))
+    } else {
+        probe.host_peak_bytes.map(with_headroom)
+    };
     if let Some(mib) = host_bytes.map(|bytes| bytes.div_ceil(MIB)) {
         lines.push((format!("docker run --memory={mib}m ..."), "Docker"));
         lines.push((format!("resources: {{limits: {{memory: {mib}Mi}}}}"), "Kubernetes"));
@@ -32,19 +41,36 @@ pub fn section(page: &mut Document, run: &Run) {
 
 /// The limit in the terms of the framework that was seen, or of each if none was.
 fn on_card(run: &Run, probe: &Probe) -> Vec<(String, &'static str)> {
-    let Some(pool) = probe.reserved_peak_bytes.or(probe.peak_bytes).map(|bytes| with_headroom(bytes).min(run.limit.capacity_bytes)) else { return Vec::new() };
+    let Some(pool) =
+        probe.reserved_peak_bytes.or(probe.peak_bytes).map(|bytes| with_headroom(bytes).min(run.limit.capacity_bytes))
+    else {
+        return Vec::new();
+    };
     let fraction = (100.0 * pool as f64 / run.limit.capacity_bytes as f64).ceil() / 100.0;
     let mib = pool.div_ceil(MIB);
     let all = [
         ("pytorch", format!("torch.cuda.set_per_process_memory_fraction({fraction})"), "PyTorch"),
-        ("tensorflow keras", format!("tf.config.set_logical_device_configuration(tf.config.list_physical_devices(\"GPU\")[0], [tf.config.LogicalDeviceConfiguration(memory_limit={mib})])"), "TensorFlow"),
+        (
+            "tensorflow keras",
+            format!(
+                "tf.config.set_logical_device_configuration(tf.config.list_physical_devices(\"GPU\")[0], [tf.config.LogicalDeviceConfiguration(memory_limit={mib})])"
+            ),
+            "TensorFlow",
+        ),
         ("jax", format!("export XLA_CLIENT_MEM_FRACTION={fraction}"), "JAX"),
-        ("onnxruntime", format!("providers=[(\"CUDAExecutionProvider\", {{\"gpu_mem_limit\": {}}})]", mib * MIB), "ONNX Runtime"),
+        (
+            "onnxruntime",
+            format!("providers=[(\"CUDAExecutionProvider\", {{\"gpu_mem_limit\": {}}})]", mib * MIB),
+            "ONNX Runtime",
+        ),
     ];
     let seen = match run.workload.kind {
         WorkloadKind::Onnx => Some("onnxruntime"),
         WorkloadKind::Command => run.script().and_then(|script| script.framework.as_deref()),
         WorkloadKind::Candle | WorkloadKind::Custom => return Vec::new(),
     };
-    all.into_iter().filter(|(names, ..)| seen.is_none_or(|seen| names.contains(seen))).map(|(_, line, note)| (line, note)).collect()
+    all.into_iter()
+        .filter(|(names, ..)| seen.is_none_or(|seen| names.contains(seen)))
+        .map(|(_, line, note)| (line, note))
+        .collect()
 }

@@ -14,8 +14,11 @@ pub const FAMILY: Family = Family {
 };
 
 fn read(config: &Value) -> Result<Config> {
-    parse(config, json!({ "hidden_act": "gelu", "hidden_dropout_prob": 0.1, "type_vocab_size": 2, "initializer_range": 0.02,
-        "layer_norm_eps": 1e-12, "pad_token_id": 0 }))
+    parse(
+        config,
+        json!({ "hidden_act": "gelu", "hidden_dropout_prob": 0.1, "type_vocab_size": 2, "initializer_range": 0.02,
+        "layer_norm_eps": 1e-12, "pad_token_id": 0 }),
+    )
 }
 
 fn load(mut source: Source) -> Result<Box<dyn Loaded>> {

@@ -14,7 +14,10 @@ pub const FAMILY: Family = Family {
 };
 
 fn read(config: &Value) -> Result<Config> {
-    let mut read: Config = parse(config, json!({ "attention_bias": false, "head_dim": 256, "rope_theta": 10_000.0, "rms_norm_eps": 1e-6 }))?;
+    let mut read: Config = parse(
+        config,
+        json!({ "attention_bias": false, "head_dim": 256, "rope_theta": 10_000.0, "rms_norm_eps": 1e-6 }),
+    )?;
     // Many files set both, which candle refuses; transformers goes by the second.
     read.hidden_act = read.hidden_act.filter(|_| read.hidden_activation.is_none());
     Ok(read)

@@ -60,7 +60,9 @@ pub struct Family {
 pub fn recognise(name: &str, config: &Value) -> crate::run::Result<&'static Family> {
     let kind = config["model_type"].as_str().or(config["architecture"].as_str());
     let problem = match (kind, FAMILIES.iter().find(|family| kind.is_some_and(|kind| family.types.contains(&kind)))) {
-        _ if config.get("quantization_config").is_some() => "is quantised, which candle's stock models cannot load".to_owned(),
+        _ if config.get("quantization_config").is_some() => {
+            "is quantised, which candle's stock models cannot load".to_owned()
+        }
         (_, Some(family)) => return Ok(family),
         (Some(kind), None) => format!("is a `{kind}` model, which batchfit cannot run on candle"),
         (None, None) => "has no `model_type` in its configuration".to_owned(),
@@ -73,8 +75,11 @@ pub fn recognise(name: &str, config: &Value) -> crate::run::Result<&'static Fami
 }
 
 pub fn load(title: &str, config: &Value, files: &[PathBuf], setup: &Setup) -> Result<Box<dyn Loaded>> {
-    let Some(family) = FAMILIES.iter().find(|family| family.title == title) else { candle_core::bail!("unknown family {title}") };
-    let checkpoint = (!files.is_empty()).then(|| Checkpoint::open(files)).transpose().map_err(candle_core::Error::msg)?;
+    let Some(family) = FAMILIES.iter().find(|family| family.title == title) else {
+        candle_core::bail!("unknown family {title}")
+    };
+    let checkpoint =
+        (!files.is_empty()).then(|| Checkpoint::open(files)).transpose().map_err(candle_core::Error::msg)?;
     (family.load)(Source { config, setup, checkpoint })
 }
 
@@ -91,7 +96,9 @@ impl Source<'_> {
     fn weights(&mut self, prefix: &'static str) -> VarBuilder<'static> {
         let prefixed = self.has_prefix(prefix);
         self.renamed_weights(move |name| match (prefixed, name.strip_prefix(prefix)) {
-            (true, None) if !name.starts_with("lm_head") && !name.starts_with("classifier") => format!("{prefix}{name}"),
+            (true, None) if !name.starts_with("lm_head") && !name.starts_with("classifier") => {
+                format!("{prefix}{name}")
+            }
             (false, Some(bare)) => bare.to_owned(),
             _ => name.to_owned(),
         })
@@ -113,7 +120,10 @@ impl Source<'_> {
 fn parse<T: DeserializeOwned>(config: &Value, mut defaults: Value) -> Result<T> {
     for (name, value) in config.as_object().into_iter().flatten() {
         let size = ["_size", "_heads", "_layers", "_embeddings", "_dim"].iter().any(|ending| name.ends_with(ending));
-        if size && (value.is_number() || value.is_string()) && value.as_u64().is_none_or(|count| count > u32::MAX.into() || count == 0 && name.ends_with("_heads")) {
+        if size
+            && (value.is_number() || value.is_string())
+            && value.as_u64().is_none_or(|count| count > u32::MAX.into() || count == 0 && name.ends_with("_heads"))
+        {
             candle_core::bail!("`{name}` is {value}, and should be a whole number of sensible size");
         }
         defaults[name] = value.clone();
@@ -123,5 +133,8 @@ fn parse<T: DeserializeOwned>(config: &Value, mut defaults: Value) -> Result<T> 
 
 /// A size that the configuration must give.
 fn number(config: &Value, name: &str) -> Result<usize> {
-    config[name].as_u64().map(|value| value as usize).ok_or_else(|| candle_core::Error::msg(format!("missing field `{name}`")))
+    config[name]
+        .as_u64()
+        .map(|value| value as usize)
+        .ok_or_else(|| candle_core::Error::msg(format!("missing field `{name}`")))
 }

@@ -14,7 +14,8 @@ pub const FAMILY: Family = Family {
 };
 
 fn read(config: &Value) -> Result<Config> {
-    let theta = |layers: &str, default: f64| config["rope_parameters"][layers]["rope_theta"].as_f64().unwrap_or(default);
+    let theta =
+        |layers: &str, default: f64| config["rope_parameters"][layers]["rope_theta"].as_f64().unwrap_or(default);
     let layers = config["layer_types"].as_array().into_iter().flatten();
     let period = layers.skip(1).position(|kind| kind == "full_attention").map_or(3, |between| between + 1);
     let defaults = json!({

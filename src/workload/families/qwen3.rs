@@ -14,8 +14,11 @@ pub const FAMILY: Family = Family {
 };
 
 fn read(config: &Value) -> Result<Config> {
-    parse(config, json!({ "head_dim": 128, "attention_bias": false, "use_sliding_window": false, "max_window_layers": 28,
-        "tie_word_embeddings": false, "rope_theta": 10_000.0, "rms_norm_eps": 1e-6, "hidden_act": "silu" }))
+    parse(
+        config,
+        json!({ "head_dim": 128, "attention_bias": false, "use_sliding_window": false, "max_window_layers": 28,
+        "tie_word_embeddings": false, "rope_theta": 10_000.0, "rms_norm_eps": 1e-6, "hidden_act": "silu" }),
+    )
 }
 
 fn load(mut source: Source) -> Result<Box<dyn Loaded>> {

@@ -14,7 +14,10 @@ pub const FAMILY: Family = Family {
     pass: "the network and classifier",
     takes: |config| {
         builder(config)?;
-        Ok(Takes::Image { side: config["pretrained_cfg"]["input_size"][1].as_u64().unwrap_or(224) as usize, fixed: false })
+        Ok(Takes::Image {
+            side: config["pretrained_cfg"]["input_size"][1].as_u64().unwrap_or(224) as usize,
+            fixed: false,
+        })
     },
     load,
 };
@@ -22,15 +25,16 @@ pub const FAMILY: Family = Family {
 fn builder(config: &Value) -> Result<Build> {
     let depths: Vec<u64> = serde_json::from_value(config["depths"].clone()).unwrap_or_default();
     let bottleneck = config["layer_type"] != "basic";
-    if config["embedding_size"].as_u64().is_some_and(|width| width != 64) || config["downsample_in_bottleneck"] == true {
+    if config["embedding_size"].as_u64().is_some_and(|width| width != 64) || config["downsample_in_bottleneck"] == true
+    {
         bail!("candle has only the standard widths and strides");
     }
     Ok(match (config["architecture"].as_str(), &depths[..], bottleneck) {
-        (Some("resnet18"), ..) | (_, [2, 2, 2, 2], false) => resnet::resnet18,
-        (Some("resnet34"), ..) | (_, [3, 4, 6, 3], false) => resnet::resnet34,
-        (Some("resnet50"), ..) | (_, [3, 4, 6, 3], true) => resnet::resnet50,
-        (Some("resnet101"), ..) | (_, [3, 4, 23, 3], true) => resnet::resnet101,
-        (Some("resnet152"), ..) | (_, [3, 8, 36, 3], true) => resnet::resnet152,
+        (Some("resnet18"), ..) | (_, [2, 2, 2, 2], false) => |classes, weights| resnet::resnet18(classes, weights),
+        (Some("resnet34"), ..) | (_, [3, 4, 6, 3], false) => |classes, weights| resnet::resnet34(classes, weights),
+        (Some("resnet50"), ..) | (_, [3, 4, 6, 3], true) => |classes, weights| resnet::resnet50(classes, weights),
+        (Some("resnet101"), ..) | (_, [3, 4, 23, 3], true) => |classes, weights| resnet::resnet101(classes, weights),
+        (Some("resnet152"), ..) | (_, [3, 8, 36, 3], true) => |classes, weights| resnet::resnet152(classes, weights),
         _ => bail!("`depths` {depths:?} is not that of ResNet-18, 34, 50, 101 or 152"),
     })
 }
@@ -44,13 +48,19 @@ fn load(mut source: Source) -> Result<Box<dyn Loaded>> {
 
 fn hugging_face_name(name: &str) -> String {
     let unit = |part: &str| if part.starts_with("conv") || part == "0" { "convolution" } else { "normalization" };
-    let from_zero = |part: &str| part.trim_start_matches(char::is_alphabetic).parse::<usize>().map_or(0, |number| number.saturating_sub(1));
+    let from_zero = |part: &str| {
+        part.trim_start_matches(char::is_alphabetic).parse::<usize>().map_or(0, |number| number.saturating_sub(1))
+    };
     let block = |stage: &str, block: &str| format!("resnet.encoder.stages.{}.layers.{block}", from_zero(stage));
     match name.split('.').collect::<Vec<_>>()[..] {
         ["fc", tensor] => format!("classifier.1.{tensor}"),
         [part, tensor] => format!("resnet.embedder.embedder.{}.{tensor}", unit(part)),
-        [stage, number, "downsample", part, tensor] => format!("{}.shortcut.{}.{tensor}", block(stage, number), unit(part)),
-        [stage, number, part, tensor] => format!("{}.layer.{}.{}.{tensor}", block(stage, number), from_zero(part), unit(part)),
+        [stage, number, "downsample", part, tensor] => {
+            format!("{}.shortcut.{}.{tensor}", block(stage, number), unit(part))
+        }
+        [stage, number, part, tensor] => {
+            format!("{}.layer.{}.{}.{tensor}", block(stage, number), from_zero(part), unit(part))
+        }
         _ => name.to_owned(),
     }
 }

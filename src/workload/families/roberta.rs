@@ -12,14 +12,19 @@ pub const FAMILY: Family = Family {
     takes: |config| {
         // Positions are counted from just above the padding token.
         let config = read(config)?;
-        Ok(Takes::Tokens { most: Some(config.max_position_embeddings.saturating_sub(config.pad_token_id as usize + 1)) })
+        Ok(Takes::Tokens {
+            most: Some(config.max_position_embeddings.saturating_sub(config.pad_token_id as usize + 1)),
+        })
     },
     load,
 };
 
 fn read(config: &Value) -> Result<Config> {
-    parse(config, json!({ "position_embedding_type": "absolute", "layer_norm_eps": 1e-5, "attention_probs_dropout_prob": 0.1,
-        "hidden_dropout_prob": 0.1, "hidden_act": "gelu", "type_vocab_size": 1, "pad_token_id": 1 }))
+    parse(
+        config,
+        json!({ "position_embedding_type": "absolute", "layer_norm_eps": 1e-5, "attention_probs_dropout_prob": 0.1,
+        "hidden_dropout_prob": 0.1, "hidden_act": "gelu", "type_vocab_size": 1, "pad_token_id": 1 }),
+    )
 }
 
 fn load(mut source: Source) -> Result<Box<dyn Loaded>> {

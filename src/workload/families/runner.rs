@@ -30,7 +30,8 @@ pub fn tokens(setup: &Setup, vocabulary: usize, fills: &'static [u32]) -> MakeIn
     let length = setup.seq_len().unwrap_or(1);
     Box::new(move |batch| {
         let ids = generated::tokens((batch, length), vocabulary)?;
-        let filled = fills.iter().map(|fill| Tensor::from_vec(vec![*fill; batch * length], (batch, length), ids.device()));
+        let filled =
+            fills.iter().map(|fill| Tensor::from_vec(vec![*fill; batch * length], (batch, length), ids.device()));
         [Ok(ids.clone())].into_iter().chain(filled).collect()
     })
 }

@@ -14,8 +14,11 @@ pub const FAMILY: Family = Family {
 };
 
 fn read(config: &Value) -> Result<Config> {
-    parse(config, json!({ "relative_attention_num_buckets": 32, "dropout_rate": 0.1, "layer_norm_epsilon": 1e-6, "initializer_factor": 1.0,
-        "is_encoder_decoder": true, "pad_token_id": 0, "eos_token_id": 1 }))
+    parse(
+        config,
+        json!({ "relative_attention_num_buckets": 32, "dropout_rate": 0.1, "layer_norm_epsilon": 1e-6, "initializer_factor": 1.0,
+        "is_encoder_decoder": true, "pad_token_id": 0, "eos_token_id": 1 }),
+    )
 }
 
 fn load(mut source: Source) -> Result<Box<dyn Loaded>> {

@@ -14,7 +14,10 @@ pub const FAMILY: Family = Family {
 };
 
 fn read(config: &Value) -> Result<Config> {
-    parse(config, json!({ "hidden_act": "gelu", "layer_norm_eps": 1e-12, "image_size": 224, "patch_size": 16, "num_channels": 3, "qkv_bias": true }))
+    parse(
+        config,
+        json!({ "hidden_act": "gelu", "layer_norm_eps": 1e-12, "image_size": 224, "patch_size": 16, "num_channels": 3, "qkv_bias": true }),
+    )
 }
 
 fn load(mut source: Source) -> Result<Box<dyn Loaded>> {

@@ -6,24 +6,37 @@ use std::process::{Command, Stdio};
 
 use crate::run::{Result, bad_input};
 
-const SYSTEM_DIRS: [&str; 6] = ["/usr/local/lib", "/usr/local/lib64", "/usr/lib", "/usr/lib64", "/usr/lib/x86_64-linux-gnu", "/usr/lib/aarch64-linux-gnu"];
+const SYSTEM_DIRS: [&str; 6] = [
+    "/usr/local/lib",
+    "/usr/local/lib64",
+    "/usr/lib",
+    "/usr/lib64",
+    "/usr/lib/x86_64-linux-gnu",
+    "/usr/lib/aarch64-linux-gnu",
+];
 /// Isolated from the working directory, and without importing the package.
 const ASK_PYTHON: &str = "import sys; sys.path = [p for p in sys.path if p]; import importlib.util as u; print(u.find_spec('onnxruntime').submodule_search_locations[0])";
 
 pub fn find(given: Option<&Path>) -> Result<PathBuf> {
     let named = given.map(|path| (path.to_owned(), "--onnxruntime"));
-    if let Some((path, source)) = named.or_else(|| Some((env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty())?.into(), "ORT_DYLIB_PATH"))) {
+    if let Some((path, source)) = named
+        .or_else(|| Some((env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty())?.into(), "ORT_DYLIB_PATH")))
+    {
         let found = if path.is_file() { std::path::absolute(&path).ok() } else { in_dir(&path) };
-        return found.ok_or_else(|| bad_input!("{source} names {}, which is not libonnxruntime.so or a folder that holds it", path.display()));
+        return found.ok_or_else(|| {
+            bad_input!("{source} names {}, which is not libonnxruntime.so or a folder that holds it", path.display())
+        });
     }
     let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let mut dirs = env::split_paths(&search_path).filter(|dir| dir.is_absolute()).chain(SYSTEM_DIRS.map(PathBuf::from));
-    dirs.find_map(|dir| in_dir(&dir)).or_else(|| ["python", "python3"].into_iter().find_map(in_python)).ok_or_else(|| {
-        bad_input!(
-            "ONNX Runtime was not found. Run `pip install onnxruntime` (or onnxruntime-gpu) in the active Python, \
+    dirs.find_map(|dir| in_dir(&dir)).or_else(|| ["python", "python3"].into_iter().find_map(in_python)).ok_or_else(
+        || {
+            bad_input!(
+                "ONNX Runtime was not found. Run `pip install onnxruntime` (or onnxruntime-gpu) in the active Python, \
              or name libonnxruntime.so with --onnxruntime PATH"
-        )
-    })
+            )
+        },
+    )
 }
 
 /// The CUDA provider is a library of its own, beside the runtime.
@@ -32,11 +45,19 @@ pub fn has_cuda(library: &Path) -> bool {
 }
 
 fn in_dir(dir: &Path) -> Option<PathBuf> {
-    let libraries = std::fs::read_dir(dir).ok()?.flatten().filter(|entry| entry.file_name().to_string_lossy().starts_with("libonnxruntime.so"));
+    let libraries = std::fs::read_dir(dir)
+        .ok()?
+        .flatten()
+        .filter(|entry| entry.file_name().to_string_lossy().starts_with("libonnxruntime.so"));
     std::path::absolute(libraries.map(|entry| entry.path()).max()?).ok()
 }
 
 fn in_python(python: &str) -> Option<PathBuf> {
-    let output = Command::new(python).args(["-c", ASK_PYTHON]).stdin(Stdio::null()).output().ok().filter(|output| output.status.success())?;
+    let output = Command::new(python)
+        .args(["-c", ASK_PYTHON])
+        .stdin(Stdio::null())
+        .output()
+        .ok()
+        .filter(|output| output.status.success())?;
     in_dir(&Path::new(str::from_utf8(&output.stdout).ok()?.trim()).join("capi"))
 }

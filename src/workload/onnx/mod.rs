@@ -14,12 +14,15 @@ pub use session::{Failure, Onnx, Settings};
 
 pub fn find(name: &str, path: &Path, options: &OnnxOptions, input: Input) -> Result<Found> {
     if input.dtype.is_some() || input.new_tokens.is_some() {
-        return Err(bad_input!("{name} fixes its own precision and runs one step, so --dtype and --new-tokens do not apply. Leave them out"));
+        return Err(bad_input!(
+            "{name} fixes its own precision and runs one step, so --dtype and --new-tokens do not apply. Leave them out"
+        ));
     }
     std::fs::File::open(path).map_err(Error::file("read", path))?;
     let options = OnnxOptions { library: Some(library::find(options.library.as_deref())?), ..options.clone() };
     let shapes = serde_json::json!({ "dims": options.dims, "shapes": options.shapes, "bytes": path.metadata().map_or(0, |meta| meta.len()) });
     let fingerprint = Some(super::config::fingerprint(&shapes));
-    let info = WorkloadInfo { name: name.to_owned(), kind: WorkloadKind::Onnx, fingerprint, input, ..WorkloadInfo::default() };
+    let info =
+        WorkloadInfo { name: name.to_owned(), kind: WorkloadKind::Onnx, fingerprint, input, ..WorkloadInfo::default() };
     Ok(Found { model: Model::Onnx { path: path.to_owned(), options }, info })
 }

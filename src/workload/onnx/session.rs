@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use ort::ep::{self, ExecutionProvider};
+use ort::AsPointer;
 use ort::environment::Environment;
+use ort::ep::{self, ExecutionProvider};
 use ort::logging::LogLevel;
 use ort::memory::{AllocationDevice, Allocator, AllocatorType, MemoryInfo, MemoryType};
 use ort::session::{Session, SessionInputValue};
 use ort::value::{DynTensor, DynValue, Tensor, TensorElementType as Type, ValueType};
-use ort::AsPointer;
 
 use super::inputs::{self, Axis, Declared};
 use super::profile;
@@ -47,13 +47,24 @@ impl Onnx {
     /// Loads the library. `ORT_DISABLE_TELEMETRY` must be set by now; the prober does that.
     pub fn environment(options: &OnnxOptions) -> Result<Environment, Failure> {
         let library = options.library.clone().unwrap_or_default();
-        let unusable = |error| Failure::Unusable(format!("cannot use {} ({error}). batchfit needs ONNX Runtime 1.23 or later", library.display()));
+        let unusable = |error| {
+            Failure::Unusable(format!(
+                "cannot use {} ({error}). batchfit needs ONNX Runtime 1.23 or later",
+                library.display()
+            ))
+        };
         let environment = ort::init_from(&library).map_err(unusable)?.with_telemetry(false).build()?;
         environment.set_log_level(LogLevel::Fatal);
         Ok(environment)
     }
 
-    pub fn load(environment: &Environment, path: &Path, options: &OnnxOptions, input: Input, settings: &Settings) -> Result<Self, Failure> {
+    pub fn load(
+        environment: &Environment,
+        path: &Path,
+        options: &OnnxOptions,
+        input: Input,
+        settings: &Settings,
+    ) -> Result<Self, Failure> {
         let mut builder = Session::builder(environment)?;
         if let Some(threads) = settings.threads {
             builder = builder.with_intra_threads(threads)?;
@@ -64,17 +75,29 @@ impl Onnx {
         }
         if let Some(limit) = settings.card_limit_bytes {
             if !ep::CUDA::is_available()? {
-                return Err(Failure::Unusable("this ONNX Runtime has no CUDA provider. Install onnxruntime-gpu, or use --device cpu".into()));
+                return Err(Failure::Unusable(
+                    "this ONNX Runtime has no CUDA provider. Install onnxruntime-gpu, or use --device cpu".into(),
+                ));
             }
-            builder = builder.with_execution_providers([ep::CUDA::default().with_memory_limit(limit as usize).build().error_on_failure()])?;
+            builder = builder.with_execution_providers([ep::CUDA::default()
+                .with_memory_limit(limit as usize)
+                .build()
+                .error_on_failure()])?;
         } else if let Some(limit) = settings.arena_limit_bytes {
             register_limited_arena(environment, limit)?;
             builder = builder.with_env_allocators()?;
         }
         let session = builder.commit_from_file(path).map_err(|error| load_failure(path, &error.to_string()))?;
-        let (declared, types): (Vec<_>, Vec<_>) = session.inputs().iter().map(|input| declare(input.name(), input.dtype())).collect::<Result<_, _>>()?;
-        let (shapes, input) = inputs::settle(&declared, options, input).map_err(|error| Failure::Unusable(format!("{}: {error}", path.display())))?;
-        let feeds = declared.into_iter().zip(types).zip(shapes).map(|((input, kind), shape)| (input.name, kind, shape)).collect();
+        let (declared, types): (Vec<_>, Vec<_>) =
+            session.inputs().iter().map(|input| declare(input.name(), input.dtype())).collect::<Result<_, _>>()?;
+        let (shapes, input) = inputs::settle(&declared, options, input)
+            .map_err(|error| Failure::Unusable(format!("{}: {error}", path.display())))?;
+        let feeds = declared
+            .into_iter()
+            .zip(types)
+            .zip(shapes)
+            .map(|((input, kind), shape)| (input.name, kind, shape))
+            .collect();
         Ok(Self { session, feeds, input })
     }
 
@@ -98,10 +121,13 @@ impl Onnx {
 
     /// Runs one batch, and says whether the start of the first output is finite.
     pub fn run(&mut self, input: &[DynValue]) -> Result<Option<bool>, Failure> {
-        let named: Vec<(&str, SessionInputValue)> = self.feeds.iter().zip(input).map(|((name, ..), value)| (name.as_str(), value.into())).collect();
+        let named: Vec<(&str, SessionInputValue)> =
+            self.feeds.iter().zip(input).map(|((name, ..), value)| (name.as_str(), value.into())).collect();
         let outputs = self.session.run(named)?;
         let first = outputs.values().next();
-        Ok(first.and_then(|value| Some(value.try_extract_tensor::<f32>().ok()?.1.iter().take(1024).all(|number| number.is_finite()))))
+        Ok(first.and_then(|value| {
+            Some(value.try_extract_tensor::<f32>().ok()?.1.iter().take(1024).all(|number| number.is_finite()))
+        }))
     }
 
     pub fn trace(&mut self, weights_bytes: u64, error: Option<&str>) -> Option<Trace> {
@@ -113,18 +139,30 @@ fn filled<T>(shape: Vec<i64>, value: T) -> Result<DynValue, Failure>
 where
     T: ort::value::PrimitiveTensorElementType + std::fmt::Debug + Clone + 'static,
 {
-    let count = shape.iter().try_fold(1usize, |count, size| count.checked_mul(*size as usize)).filter(|count| *count < 1 << 59);
-    let count = count.ok_or_else(|| Failure::Runtime(format!("an input of shape {shape:?} is too large to address")))?;
+    let count =
+        shape.iter().try_fold(1usize, |count, size| count.checked_mul(*size as usize)).filter(|count| *count < 1 << 59);
+    let count =
+        count.ok_or_else(|| Failure::Runtime(format!("an input of shape {shape:?} is too large to address")))?;
     Ok(Tensor::from_array((shape, vec![value; count]))?.into_dyn())
 }
 
 fn declare(name: &str, kind: &ValueType) -> Result<(Declared, Type), Failure> {
     match kind {
         ValueType::Tensor { ty, shape, dimension_symbols } if *ty != Type::String => {
-            let axis = |(size, symbol): (&i64, &String)| u64::try_from(*size).map_or_else(|_| Axis::Free(symbol.clone()), Axis::Fixed);
-            Ok((Declared { name: name.to_owned(), axes: shape.iter().zip(dimension_symbols.iter()).map(axis).collect() }, *ty))
+            let axis = |(size, symbol): (&i64, &String)| {
+                u64::try_from(*size).map_or_else(|_| Axis::Free(symbol.clone()), Axis::Fixed)
+            };
+            Ok((
+                Declared {
+                    name: name.to_owned(),
+                    axes: shape.iter().zip(dimension_symbols.iter()).map(axis).collect(),
+                },
+                *ty,
+            ))
         }
-        _ => Err(Failure::Unusable(format!("the input `{name}` is {kind}, and batchfit can make only numeric tensors. Wrap a script that feeds it"))),
+        _ => Err(Failure::Unusable(format!(
+            "the input `{name}` is {kind}, and batchfit can make only numeric tensors. Wrap a script that feeds it"
+        ))),
     }
 }
 
@@ -133,9 +171,13 @@ fn load_failure(path: &Path, error: &str) -> Failure {
     if lower.contains("allocate memory") || lower.contains("requested bytes") || lower.contains("out of memory") {
         Failure::Runtime(error.to_owned())
     } else if lower.contains("external") || lower.contains("no such file") {
-        Failure::Unusable(format!("{path} keeps its weights in a second file, which is missing or damaged. Put it beside the model. ONNX Runtime says: {error}"))
+        Failure::Unusable(format!(
+            "{path} keeps its weights in a second file, which is missing or damaged. Put it beside the model. ONNX Runtime says: {error}"
+        ))
     } else {
-        Failure::Unusable(format!("{path} is not an ONNX model that this runtime can load. Export or download it again. ONNX Runtime says: {error}"))
+        Failure::Unusable(format!(
+            "{path} is not an ONNX model that this runtime can load. Export or download it again. ONNX Runtime says: {error}"
+        ))
     }
 }
 
@@ -147,7 +189,17 @@ fn register_limited_arena(environment: &Environment, limit_bytes: u64) -> ort::R
     // SAFETY: the environment and `info` are live. The runtime writes `config`, which is used only
     // after that has succeeded and lives until the worker ends.
     unsafe {
-        ort::Error::result_from_status((ort::api().CreateArenaCfg)(limit_bytes as usize, AS_REQUESTED, DEFAULT, DEFAULT, &mut config))?;
-        ort::Error::result_from_status((ort::api().CreateAndRegisterAllocator)(environment.ptr().cast_mut(), info.ptr(), config))
+        ort::Error::result_from_status((ort::api().CreateArenaCfg)(
+            limit_bytes as usize,
+            AS_REQUESTED,
+            DEFAULT,
+            DEFAULT,
+            &mut config,
+        ))?;
+        ort::Error::result_from_status((ort::api().CreateAndRegisterAllocator)(
+            environment.ptr().cast_mut(),
+            info.ptr(),
+            config,
+        ))
     }
 }
