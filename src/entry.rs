@@ -59,3 +59,15 @@ fn keep(folder: &Path) -> ! {
     }
     sys::process::exit_now(0)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_without_the_allocator_is_refused() {
+        let call =
+            Call { words: ["batchfit", "models"].map(Into::into).into(), custom: None, program: Program::default() };
+        assert_eq!(enter(&call, None), ExitCode::from(2));
+    }
+}

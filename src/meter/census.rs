@@ -146,7 +146,6 @@ pub(super) fn heap_freed(address: usize) {
 /// with so many bytes live.
 pub(super) fn buffer_allocated(address: usize, bytes: u64, total: u64, footprint: fn(u64) -> u64) {
     let reached = with(|census| {
-        census.settle();
         let weights = &census.weights;
         census.ledger.born(address, bytes, total, thread() == census.model_thread, || weight_in_use(weights));
         let until = census.until.filter(|_| bytes >= LISTED_BYTES && !census.reached)?;

@@ -209,6 +209,7 @@ unsafe fn allocated(address: *const u64, bytes: usize, allocate: impl FnOnce() -
     unmetered(|| SIZES.lock().unwrap_or_else(PoisonError::into_inner).insert(address, bytes));
     let total = LIVE.fetch_add(bytes, Relaxed) + bytes;
     LIVE_PEAK.fetch_max(total, Relaxed);
+    census::settle();
     census::buffer_allocated(address as usize, bytes, total, footprint);
     SUCCESS
 }

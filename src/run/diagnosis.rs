@@ -24,7 +24,7 @@ impl Cause {
     pub fn words(self) -> &'static str {
         match self {
             Self::WorkingSet => "the job's own tensors fill the memory",
-            Self::SingleTensor => "one tensor is larger than all the memory",
+            Self::SingleTensor => "one tensor alone is too large",
             Self::Fragmentation => "fragmentation or overhead takes the memory",
             Self::OtherProcess => "something else holds the memory",
             Self::Cap => "a limit was reached before the device was full",

@@ -1,5 +1,8 @@
 //! Fixed data for unit tests.
 
+use proptest::prelude::Rng;
+use proptest::test_runner::{RngAlgorithm, TestRng};
+
 use super::*;
 
 /// A real run of MiniLM under 512 MiB, as format 1 wrote it.
@@ -26,4 +29,46 @@ pub fn attention_forecast() -> Forecast {
         Trace { batch, steps: [vec![batch * 512, 768], vec![batch, 12, 512, 512]].map(step).into(), ..Trace::default() }
     };
     Forecast::new(trace(2), trace(3)).unwrap()
+}
+
+/// Calls `check` on seeded mutations of `seeds`: `cases` of them, or for as long as `FUZZ_FOR` says.
+pub fn fuzz(seeds: &[&str], cases: u64, check: impl Fn(&[u8])) {
+    const ODD: [&str; 12] = [
+        "0",
+        "1",
+        "18446744073709551615",
+        "9223372036854775808",
+        "1e308",
+        "1e-320",
+        "-1",
+        "null",
+        "99999999999999999999999",
+        "\\u001b",
+        "é",
+        "[]",
+    ];
+    let number = regex::bytes::Regex::new(r"[0-9][0-9.]*").unwrap();
+    let (start, time) =
+        (std::time::Instant::now(), std::env::var("FUZZ_FOR").ok().map(|time| size::parse_duration(&time).unwrap()));
+    let mut random = TestRng::deterministic_rng(RngAlgorithm::XorShift);
+    let mut below = |limit: usize| random.next_u64() as usize % limit.max(1);
+    let mut count = 0;
+    while time.map_or(count < cases, |time| start.elapsed() < time) {
+        let mut input = seeds[below(seeds.len())].as_bytes().to_vec();
+        for _ in 0..=below(4) {
+            let (at, other) = (below(input.len()), seeds[below(seeds.len())].as_bytes());
+            let span = at..input.len().min(at + below(40));
+            let (span, new) = match below(8) {
+                0 => (span, Vec::new()),
+                1 => (at..at, vec![below(256) as u8]),
+                2 => (span, other[below(other.len())..].iter().copied().take(below(600)).collect()),
+                _ => (number.find_at(&input, at).map_or(span, |found| found.range()), ODD[below(ODD.len())].into()),
+            };
+            input.splice(span, new);
+        }
+        let passed = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| check(&input))).is_ok();
+        assert!(passed, "case {count}: {}", String::from_utf8_lossy(&input));
+        count += 1;
+    }
+    println!("{count} cases");
 }

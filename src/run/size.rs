@@ -183,6 +183,18 @@ mod tests {
     }
 
     #[test]
+    fn fuzz_the_size_parser() {
+        crate::run::samples::fuzz(&["8GiB", "1.5 gb", "512Mi", "80%", "0.9", "1h 30m", "250ms"], 20_000, |input| {
+            let text = String::from_utf8_lossy(input);
+            if let Ok(size) = parse_bytes(&text) {
+                assert!(parse_bytes(&bytes(size)).unwrap().abs_diff(size) <= size / 100);
+            }
+            assert!(parse_fraction(&text).ok().is_none_or(|fraction| fraction > 0.0 && fraction <= 1.0));
+            assert!(parse_duration(&text).ok().is_none_or(|time| time <= LONGEST));
+        });
+    }
+
+    #[test]
     fn figures_are_written_short() {
         assert_eq!(
             [bytes(0), bytes(100), bytes(512 * MIB), bytes(483_183_820)],

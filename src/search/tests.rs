@@ -118,7 +118,19 @@ proptest! {
 }
 
 #[test]
-fn linear_boundaries_cost_few_probes() {
+fn the_nine_boundaries_with_no_reading_are_exact() {
+    let tuning = Tuning::default();
+    for boundary in BOUNDARIES {
+        let (answer, probes) =
+            drive(&search(&tuning, FIXED), f64::INFINITY, |batch| probe(batch, None, batch <= boundary));
+        let allowed = 2.0 * (boundary as f64).log2() + 4.0;
+        println!("no reading, boundary {boundary}: {} probes of {allowed:.1} allowed", probes.len());
+        assert!(answer.largest_batch == Some(boundary) && probes.len() as f64 <= allowed);
+    }
+}
+
+#[test]
+fn the_nine_boundaries_cost_few_probes() {
     let tuning = Tuning::default();
     let mut all = Vec::new();
     for boundary in BOUNDARIES {
@@ -128,8 +140,10 @@ fn linear_boundaries_cost_few_probes() {
         assert!(boundary == 1 || (answer.fixed_bytes, answer.bytes_per_sample) == (Some(FIXED), Some(MIB)));
         all.extend(probes);
     }
-    assert!(all.len() <= 70 && all.iter().filter(|probe| !probe.fits()).count() <= 12);
-    assert!(all.iter().map(|probe| probe.samples).sum::<u64>() <= 20_000);
+    let (failures, samples) =
+        (all.iter().filter(|probe| !probe.fits()).count(), all.iter().map(|probe| probe.samples).sum::<u64>());
+    println!("linear memory: {} probes, {failures} failures, {samples} samples", all.len());
+    assert!(all.len() <= 70 && failures <= 12 && samples <= 20_000);
 }
 
 #[test]

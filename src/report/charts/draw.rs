@@ -87,6 +87,11 @@ impl<'a> Sheet<'a> {
         ("sans-serif", size * self.scale).into_font().color(&INK)
     }
 
+    /// Where text goes to look centred on `y`. The bitmap back end sets it a little high.
+    fn text_at(&self, x: f64, y: f64) -> (i32, i32) {
+        self.at(x, if self.scale > 1.0 { y + 2.5 } else { y })
+    }
+
     fn stroke(&self, colour: RGBColor) -> ShapeStyle {
         colour.stroke_width(self.px(2.0) as u32)
     }
@@ -110,11 +115,14 @@ impl<'a> Sheet<'a> {
                     area.draw(&Rectangle::new([at(0.0, -6.0), at(18.0, 6.0)], layer.colour.mix(0.55).filled()))
                 }
                 Mark::Whiskers(_) => line(at(9.0, -7.0), at(9.0, 7.0)),
+                Mark::Measured(ref points) if points.len() == 1 => {
+                    area.draw(&Circle::new(at(9.0, 0.0), self.px(4.0), layer.colour.filled()))
+                }
                 Mark::Line(_) | Mark::Measured(_) => line(at(0.0, 0.0), at(18.0, 0.0)),
                 Mark::Dashed(_) => line(at(0.0, 0.0), at(7.0, 0.0)).and(line(at(11.0, 0.0), at(18.0, 0.0))),
                 Mark::Crosses(_) => area.draw(&Cross::new(at(9.0, 0.0), self.px(5.0), stroke)),
             }?;
-            area.draw_text(label, &self.font(TEXT).pos(Pos::new(HPos::Left, VPos::Center)), at(KEY, 0.0))?;
+            area.draw_text(label, &self.font(TEXT).pos(Pos::new(HPos::Left, VPos::Center)), self.text_at(x + KEY, *y))?;
         }
         Ok(())
     }
@@ -193,12 +201,12 @@ impl<'a> Sheet<'a> {
             let (y, length) =
                 (self.top() + BAR_ROW * index as f64, ((room - 84.0) * bar.bytes as f64 / most as f64).max(1.0));
             let middle = self.font(TEXT).pos(Pos::new(HPos::Left, VPos::Center));
-            area.draw_text(&fitted(&bar.label, TEXT, room), &middle, self.at(MARGIN, y + 9.0))?;
+            area.draw_text(&fitted(&bar.label, TEXT, room), &middle, self.text_at(MARGIN, y + 9.0))?;
             area.draw(&Rectangle::new(
                 [self.at(MARGIN, y + 19.0), self.at(MARGIN + length, y + 33.0)],
                 bar.colour.filled(),
             ))?;
-            area.draw_text(&size::bytes(bar.bytes), &middle, self.at(MARGIN + length + 6.0, y + 26.0))?;
+            area.draw_text(&size::bytes(bar.bytes), &middle, self.text_at(MARGIN + length + 6.0, y + 26.0))?;
         }
         Ok(())
     }

@@ -16,7 +16,12 @@ pub fn allocations(run: &Run, report: &AllocationReport) -> Document {
 pub fn what_failed(report: &AllocationReport) -> String {
     let over = match report.shortfall_bytes {
         0 => format!("The process needed {} then.", bytes(report.needed_bytes)),
-        short => format!("That made {}, {} over the cap.", bytes(report.needed_bytes), bytes(short)),
+        short => format!(
+            "That made {}, {} over the {} allowed.",
+            bytes(report.needed_bytes),
+            bytes(short),
+            bytes(report.cap_bytes)
+        ),
     };
     let request = report.request.as_ref().map(|request| {
         let symbolic = request.symbolic_shape.as_ref().map_or(String::new(), |shape| format!(", that is {shape}"));

@@ -129,7 +129,9 @@ class _Tracer:
     def _refuse(self, op: _Op, entries: list[Entry]) -> NoReturn:
         shielded(self.labels.find_models)
         size = _total_bytes(entries)
-        self._census.mark(_largest(entries), size, op.before.resident_bytes, refused=True)
+        # A trifle that tips the balance says less than the peak that is already marked.
+        if size >= _LARGE_BYTES or self._census.is_new_peak(size):
+            self._census.mark(_largest(entries), size, op.before.resident_bytes, refused=True)
         self._session.stop(mid_step=True)
 
     def _counted_storage(self, tensor: Any) -> Any:

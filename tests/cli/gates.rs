@@ -1,0 +1,86 @@
+use serde_json::Value;
+
+use crate::support::*;
+
+fn failed_gates(run: &Value) -> Vec<&str> {
+    rows(&run["check"]["gates"])
+        .iter()
+        .filter(|gate| gate["passed"] == false)
+        .map(|gate| gate["name"].as_str().unwrap())
+        .collect()
+}
+
+#[test]
+fn throughput_and_latency_pass_and_fail() {
+    // The job reports 60 samples a second, which is 50 ms a batch.
+    let place = Place::new().with_job();
+    for (flags, failed) in [
+        ("--min-throughput 59 --max-latency 51ms", vec![]),
+        ("--min-throughput 61 --max-latency 51ms", vec!["throughput"]),
+        ("--min-throughput 59 --max-latency 49ms", vec!["latency"]),
+    ] {
+        let run = place
+            .run(&format!("check --batch 3 {flags} --json -- ./job reports {{batch}}"))
+            .exits(failed.len() as i32)
+            .json();
+        assert_eq!(failed_gates(&run), failed);
+    }
+    place
+        .run("tune --max-batch 2 --max-latency 1ms -- ./job reports {batch}")
+        .exits(1)
+        .says("No batch keeps to the latency limit");
+}
+
+#[test]
+fn a_baseline_holds_memory_and_when_asked_speed() {
+    let place = Place::new().with_job();
+    let check = |flags: &str| place.run(&format!("check --batch 3 {flags} --json -- ./job reports {{batch}}"));
+    let mut baseline = check("").exits(0).json();
+    place.write("same.json", baseline.to_string());
+    check("--baseline same.json --baseline-speed").exits(0);
+    baseline["probes"][0]["timing"]["low_samples_per_second"] = 70.into();
+    place.write("faster.json", baseline.to_string());
+    check("--baseline faster.json").exits(0);
+    assert_eq!(failed_gates(&check("--baseline faster.json --baseline-speed").exits(1).json()), ["baseline speed"]);
+    baseline["probes"][0]["peak_bytes"] = (30 * MIB).into();
+    place.write("smaller.json", baseline.to_string());
+    assert_eq!(failed_gates(&check("--baseline smaller.json").exits(1).json()), ["baseline memory"]);
+    check("--baseline smaller.json --tolerance 20%").exits(0);
+}
+
+#[test]
+fn a_baseline_of_something_else_is_refused() {
+    let place = Place::new();
+    for (flags, words) in [
+        ("bert-base --batch 1", "its model is minilm, not bert-base"),
+        ("minilm --batch 1 --seq-len 64", "128 tokens, not f32, 64 tokens"),
+        ("minilm --batch 1 --dtype f16", "not f16"),
+        ("minilm --batch 3", "no pass at batch 3"),
+    ] {
+        place.run(&format!("check {flags} --baseline fixtures/runs/format-1.json")).exits(2).says(words);
+    }
+    place.write(
+        "card.json",
+        place
+            .read("fixtures/runs/format-1.json")
+            .replace("\"id\": \"cpu\"", "\"id\": \"cuda:0\"")
+            .replace("\"name\": \"Intel", "\"name\": \"Card"),
+    );
+    place.run("check minilm --batch 1 --baseline card.json").exits(2).says("its device is cuda:0");
+}
+
+#[test]
+fn a_leak_fails_the_soak_and_settling_passes() {
+    let leaking = Place::scripted("leak");
+    leaking.run("check --batch 1 --soak 4s --memory 2GiB --out out").exits(1).says("predicted to reach the cap");
+    assert_eq!(failed_gates(&leaking.read_json("out/run.json")), ["soak"]);
+    assert!(leaking.path("out/soak.png").exists());
+    let run = Place::scripted("settle").run("check --batch 1 --soak 4s --json").exits(0).json();
+    assert!(number(&run["probes"][0]["samples"]) > 15);
+}
+
+#[test]
+fn a_soaked_command_is_ended_when_the_time_is_up() {
+    let run = Place::new().with_job().run("check --batch 1 --soak 2s --json -- ./job hang {batch}").exits(0).json();
+    assert_eq!(run["soak"]["trend"], "steady");
+}

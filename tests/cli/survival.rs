@@ -1,0 +1,67 @@
+use nix::sys::signal::Signal;
+
+use crate::support::*;
+
+/// Batches 1 and 2 pass, and batch 4 never ends.
+const STUCK_AT_4: &str = "tune --out out -- sh -c '[ {batch} -lt 4 ] || { touch stuck; exec ./job hang 1; }'";
+
+fn stuck() -> (Place, Running) {
+    let place = Place::new().with_job();
+    let running = place.start(STUCK_AT_4);
+    wait_until("the third probe has forked", || place.path("stuck").exists() && place.processes().len() == 4);
+    (place, running)
+}
+
+#[test]
+fn kill_9_leaves_no_process_and_every_finished_probe() {
+    let (place, running) = stuck();
+    drop(running);
+    wait_until("all have ended", || place.processes().is_empty());
+    let run = place.read_json("out/run.json");
+    assert_eq!((rows(&run["probes"]).len(), number(&run["answer"]["largest_batch"])), (2, 2));
+    place.run("report out").exits(0).says("interrupted");
+}
+
+#[test]
+fn an_interruption_writes_the_partial_reports() {
+    for (which, code) in [(Signal::SIGINT, 130), (Signal::SIGTERM, 143)] {
+        let (place, mut running) = stuck();
+        signal(running.0.id(), which);
+        assert_eq!((running.0.wait().unwrap().code(), place.processes()), (Some(code), vec![]));
+        assert!(place.read("out/report.html").contains("at least 2"));
+    }
+}
+
+#[test]
+fn a_folder_in_use_is_refused() {
+    let (place, _running) = stuck();
+    let output = place.command("check --batch 1 --out out --force -- true").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("another batchfit"));
+}
+
+#[test]
+fn a_killed_worker_or_keeper_is_a_failure_and_not_memory() {
+    for victim in ["scripted_worklo\n", "probe-keeper\n"] {
+        let place = Place::scripted("hang");
+        let mut running = place.start("tune --out out");
+        wait_until("a worker runs", || place.processes().len() == 3);
+        let named = |pid: &u32| {
+            *pid != running.0.id()
+                && std::fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == victim)
+        };
+        wait_until("it has its name", || place.processes().iter().any(named));
+        signal(place.processes().into_iter().find(named).unwrap(), Signal::SIGKILL);
+        assert_eq!(running.0.wait().unwrap().code(), Some(3));
+        assert!(place.read("out/run.json").contains("SIGKILL"));
+        wait_until("all have ended", || place.processes().is_empty());
+    }
+}
+
+#[test]
+fn a_closed_pipe_ends_it_quietly() {
+    let place = Place::new();
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output = place.command("models").stdout(writer).output().unwrap();
+    assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
+}

@@ -1,0 +1,106 @@
+use crate::support::*;
+
+#[test]
+fn a_tuning_goes_from_a_checkpoint_to_its_reports() {
+    let place = Place::new();
+    let done = place.run("tune fixtures/models/bert --seq-len 256 --memory 96MiB --out out").exits(0);
+    done.says("On the CPU").says("training needs more").says("What to set");
+    let run = place.read_json("out/run.json");
+    let (largest, cap) = (number(&run["answer"]["largest_batch"]), number(&run["limit"]["cap_bytes"]));
+    assert_eq!((cap, &run["answer"]["limited_by"]), (96 * MIB * 9 / 10, &"memory".into()));
+    assert!(
+        number(&probe(&run, largest)["peak_bytes"]) <= cap && number(&probe(&run, largest)["samples"]) >= 2 * largest
+    );
+    assert_eq!(probe(&run, largest + 1)["outcome"], "out_of_memory");
+    assert!(number(&run["answer"]["recommended_batch"]) <= largest);
+    for name in ["memory", "throughput", "latency", "timeline", "holders"] {
+        assert!(std::fs::read(place.path(&format!("out/{name}.png"))).unwrap().starts_with(b"\x89PNG"), "{name}");
+    }
+    assert_eq!(place.read("out/probes.csv").lines().count(), rows(&run["probes"]).len() + 1);
+    assert!(place.read("out/allocations.txt").contains("Totals by layer"));
+
+    let page = place.read("out/report.html");
+    std::fs::remove_file(place.path("out/report.html")).unwrap();
+    place.run("report out/run.json").exits(0);
+    assert_eq!(place.read("out/report.html"), page);
+}
+
+#[test]
+fn the_cost_of_a_sample_is_the_models_own() {
+    let run = Place::scripted("").run("tune --memory 128MiB --search bisect --json").exits(0).json();
+    assert!(number(&run["answer"]["bytes_per_sample"]).abs_diff(3 * MIB) < MIB / 16);
+    assert_eq!(number(&run["answer"]["failed_batch"]), number(&run["answer"]["largest_batch"]) + 1);
+}
+
+#[test]
+fn a_search_that_stops_early_gives_a_lower_bound() {
+    let place = Place::scripted("");
+    let answer = &place.run("tune --memory 256MiB --batches 8,1,4 --json").exits(0).json()["answer"];
+    assert_eq!((number(&answer["largest_batch"]), &answer["limited_by"]), (8, &"max_batch".into()));
+    assert!((60..80).contains(&number(&answer["predicted_limit"])));
+    let done = place.run("tune --max-batch 3 --print largest").exits(0).says("only a lower bound");
+    assert_eq!(done.stdout, "3\n");
+    assert_eq!(place.run("tune --time-budget 1ms --json").exits(0).json()["answer"]["limited_by"], "time_budget");
+}
+
+#[test]
+fn weights_that_do_not_fit_are_weighed() {
+    let place = Place::new();
+    place.run("tune minilm --seq-len 16 --memory 64MiB --out out").exits(1).says("the weights alone take 86");
+    let report = &place.read_json("out/run.json")["allocation_report"];
+    assert_eq!(report["cause"], "weights");
+    assert!((86 * MIB..120 * MIB).contains(&number(&report["predicted_peak_bytes"])));
+    assert_eq!(place.run("tune minilm --memory 1MiB --print largest").exits(1).stdout, "");
+}
+
+#[test]
+fn a_check_tells_the_memory_from_the_fraction() {
+    let place = Place::scripted("");
+    place.run("check --batch 8 --memory 256MiB").exits(0).says("PASS");
+    place
+        .run("check --batch 50 --memory 256MiB --fraction 50%")
+        .exits(1)
+        .says("inside the memory but over the fraction");
+    place.run("check --batch 90 --memory 256MiB").exits(1).says("is over the memory");
+    let run = place.run("check --batch 100000000 --memory 256MiB --json").exits(1).json();
+    assert!(number(&run["probes"][0]["peak_bytes"]) < 64 * MIB);
+    assert_eq!(run["allocation_report"]["cause"], "single_tensor");
+}
+
+#[test]
+fn only_memory_counts_as_out_of_memory() {
+    for (quirk, words) in [("abort", "SIGABRT"), ("panic", "the workload's own words")] {
+        let place = Place::scripted(quirk);
+        let run = place.run("tune --json").exits(0).says(words).json();
+        assert_eq!((number(&run["answer"]["largest_batch"]), &run["answer"]["limited_by"]), (5, &"failure".into()));
+        assert!(run["allocation_report"].is_null());
+        place.run("check --batch 6").exits(3).says(words);
+    }
+    Place::scripted("hang").run("tune --timeout 300ms").exits(3).says("timed out");
+    Place::scripted("nan").run("check --batch 1").exits(0).says("not finite");
+}
+
+#[test]
+fn the_length_map_gives_a_budget_that_every_size_met() {
+    let place = Place::new();
+    place.run("tune fixtures/models/bert --seq-len 256,192 --memory 64MiB --out out").exits(0).says("tokens a batch");
+    let runs = place.read_json("out/run.json");
+    let budget = rows(&runs["runs"])
+        .iter()
+        .map(|run| number(&run["answer"]["largest_batch"]) * number(&run["workload"]["seq_len"]))
+        .min()
+        .unwrap();
+    assert!(place.read("out/report.html").replace(',', "").contains(&format!("a safe budget is {budget} tokens")));
+    assert!(place.path("out/length-map.png").exists() && place.path("out/192-tokens/report.html").exists());
+}
+
+#[test]
+fn the_examples_tune() {
+    Place::example("custom_network").run("tune --memory 48MiB").exits(0).says("Classifier");
+    let run = Place::example("training_step")
+        .run("check --batch 32 --memory 80MiB --json")
+        .exits(1)
+        .says("gradient accumulation")
+        .json();
+    assert!(rows(&run["allocation_report"]["live"]).iter().any(|row| row["kind"] == "gradient"));
+}
