@@ -1,0 +1,140 @@
+"""Runs batchfit beside Lightning, accelerate and batch-finder, and prints Markdown tables."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import platform
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple
+
+import measure
+import minilm
+from measure import HERE, MIB, Failed, Finished, execute, print_table, say
+from peers import BOUNDARIES, ON_MINILM, ON_SCRIPTED, Search
+
+PACKAGES = ("lightning", "accelerate", "batch-finder", "torch", "transformers")
+WORK = (sys.executable, HERE / "minilm.py")
+RIVAL = "Lightning `binsearch`"
+
+
+class Result(NamedTuple):
+    search: Search
+    cost: Finished
+
+
+def run_peer(name: str, *flags: object) -> list[Result]:
+    say(name)
+    done = execute([sys.executable, HERE / "peers.py", name, *flags])
+    return [Result(Search(**fields), done) for fields in json.loads(done.stdout.splitlines()[-1])]
+
+
+def run_batchfit(cap: int, out: Path) -> Result:
+    say("batchfit")
+    run, done = measure.tune([*WORK, "{batch}"], cap, minilm.STEPS, out)
+    passes = [probe["batch"] for probe in run["probes"] if probe["outcome"] == "fits"]
+    search = Search(
+        answer=run["answer"]["largest_batch"],
+        largest_pass=max(passes, default=0),
+        probes=len(run["probes"]),
+        failed=len(run["probes"]) - len(passes),
+        samples=sum(probe["samples"] for probe in run["probes"]),
+    )
+    return Result(search, done)
+
+
+def resident_boundary(cap: int, guess: int) -> int:
+    def read(batch: int) -> int:
+        return measure.resident_peak([*WORK, batch])
+
+    say("The boundary of the resident peak")
+    return measure.boundary(read, cap, guess, read(1))
+
+
+def data_boundary(cap: int, guess: int) -> int:
+    def read(batch: int) -> int | None:
+        done = execute([*WORK, batch, "--data-limit", cap], (0, minilm.EXIT_REFUSED))
+        # The kernel gives the verdict, so an estimate above the cap must not overrule it.
+        return None if done.status else min(cap, int(done.stdout.split()[-1]))
+
+    say("The boundary under RLIMIT_DATA")
+    return measure.boundary(read, cap, guess, read(1) or cap)
+
+
+def row(name: str, limit: str, result: Result, boundary: int) -> list[object]:
+    search, cost = result
+    share = f"{search.answer / boundary:.1%}" if search.answer and boundary else "-"
+    answer = [search.answer or "none", boundary, share, search.largest_pass]
+    effort = [search.probes, search.failed, f"{search.samples:,}"]
+    return [name, limit, *answer, *effort, f"{cost.cpu_seconds:.0f}", f"{cost.wall_seconds:.0f}"]
+
+
+def compare_on_minilm(cap: int, out: Path) -> None:
+    say("Fetching the model and warming the caches")
+    execute([*WORK, 1])
+    os.environ["HF_HUB_OFFLINE"] = "1"
+
+    ours = run_batchfit(cap, out)
+    theirs, crashes = {}, {}
+    for name in ON_MINILM:
+        try:
+            (theirs[name],) = run_peer(name, "--data-limit", cap)
+        except Failed as error:
+            say(str(error))
+            crashes[name] = str(error).splitlines()[-1]
+    resident = resident_boundary(cap, ours.search.largest_pass)
+    data = data_boundary(cap, max((r.search.largest_pass for r in theirs.values()), default=1))
+
+    print(f"all-MiniLM-L6-v2, {minilm.TOKENS} tokens, f32, one thread, {cap // MIB} MiB:\n")
+    answer = ["Answer", "True boundary", "Share", "Largest pass"]
+    effort = ["Probes", "Failed", "Samples", "CPU s", "Wall s"]
+    rows = [row("batchfit", "resident peak", ours, resident)]
+    rows += [row(name, "`RLIMIT_DATA`", result, data) for name, result in theirs.items()]
+    print_table(["Tool", "Limit", *answer, *effort], rows)
+    for name, words in crashes.items():
+        print(f"{name} crashed: {words}\n")
+    if RIVAL in theirs:
+        ratio = ours.cost.cpu_seconds / theirs[RIVAL].cost.cpu_seconds
+        print(f"batchfit took {ratio:.2f} of the CPU time of {RIVAL}.\n", flush=True)
+
+
+def compare_on_scripted() -> None:
+    rows = []
+    for name in ON_SCRIPTED:
+        searches = [result.search for result in run_peer(name)]
+        answers = [search.answer for search in searches]
+        exact = sum(answer == boundary for answer, boundary in zip(answers, BOUNDARIES))
+        efforts = zip(*((search.probes, search.failed, search.samples) for search in searches))
+        totals = [f"{sum(column):,}" for column in efforts]
+        rows.append([name, ", ".join(map(str, answers)), f"{exact} of {len(answers)}", *totals])
+    print(f"A step that fails above batch {', '.join(map(str, BOUNDARIES))}:\n")
+    print_table(["Tool", "Answers", "Exact", "Probes", "Failed", "Samples"], rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="benches/peers/run", description=__doc__)
+    parser.add_argument("--memory", type=measure.size, default="1.5GiB", help="default: 1.5GiB")
+    parser.add_argument("--only", choices=("minilm", "scripted"), help="print just this table")
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=measure.REPOSITORY / "target/peers",
+        help="the folder for batchfit's reports (default: target/peers)",
+    )
+    args = parser.parse_args()
+
+    versions = [execute([measure.BATCHFIT, "--version"]).stdout.strip()]
+    versions += [f"{name} {version(name)}" for name in PACKAGES]
+    versions += [f"Python {platform.python_version()}"]
+    print(f"{', '.join(versions)}. {minilm.STEPS} steps a trial.\n")
+    if args.only != "scripted":
+        compare_on_minilm(args.memory, args.out)
+    if args.only != "minilm":
+        compare_on_scripted()
+
+
+if __name__ == "__main__":
+    main()
