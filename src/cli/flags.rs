@@ -35,7 +35,7 @@ pub struct Shared {
     /// The longest that one probe may take [default: 10m for the first, then ten times the expected]
     #[arg(long, help_heading = "Limits", value_name = "T", value_parser = parse_duration)]
     timeout: Option<Duration>,
-    /// After a memory failure, run the proposed fixes and report what each gave
+    /// After a memory failure, run the proposed fixes. One may raise the cap, as far as memory is free
     #[arg(long, help_heading = "Limits")]
     try_fixes: bool,
 

@@ -74,7 +74,7 @@ pub struct Call {
 }
 
 pub fn main(call: &Call) -> ExitCode {
-    let cli = Cli::try_parse_from(&call.words).unwrap_or_else(|error| error.exit());
+    let cli = Cli::try_parse_from(&call.words).unwrap_or_else(|error| refuse(&error, &call.words));
     let json = cli.json;
     ExitCode::from(dispatch(cli, call).unwrap_or_else(|error| {
         screen::complain(&error.to_string());
@@ -83,6 +83,21 @@ pub fn main(call: &Call) -> ExitCode {
         }
         2
     }))
+}
+
+/// Prints help, or what is wrong with the flags, and ends the process.
+fn refuse(error: &clap::Error, words: &[OsString]) -> ! {
+    let _ = error.print();
+    let flags: Vec<_> = words.iter().take_while(|word| *word != "--").map(|word| word.to_string_lossy()).collect();
+    if error.use_stderr() && flags.iter().any(|word| word.contains("{batch}")) {
+        screen::say(
+            "\nA command to wrap goes last, after --, as in: batchfit tune -- python predict.py --batch-size {batch}",
+        );
+    }
+    if error.use_stderr() && flags.iter().any(|word| word == "--json") {
+        let _ = screen::print_json(&serde_json::json!({ "error": error.to_string().lines().next() }));
+    }
+    std::process::exit(error.exit_code())
 }
 
 fn dispatch(Cli { command, json }: Cli, call: &Call) -> Result<u8> {

@@ -20,9 +20,16 @@ pub fn report(evidence: &Evidence) -> AllocationReport {
     if let Some((request, step)) = request.as_mut().zip(trace.request.as_ref().and_then(|request| request.step)) {
         name_refused(request, evidence.forecast.and_then(|forecast| forecast.tensor(step, failure.batch)));
     }
-    let live = rows(trace.live.iter().map(named).collect(), trace.live_bytes, evidence.trace.is_ok());
-    let tensor_bytes = size::total(live.iter().chain(&request).map(|row| row.bytes));
-    let needed_bytes = needed(evidence, tensor_bytes, request.as_ref().map_or(0, |request| request.bytes));
+    let (buffers, request_bytes): (Vec<_>, _) =
+        (trace.live.iter().map(named).collect(), request.as_ref().map_or(0, |request| request.bytes));
+    let mut live_bytes = trace.live_bytes.max(size::total(buffers.iter().map(|buffer| buffer.bytes)));
+    let needed_bytes = needed(evidence, live_bytes.saturating_add(request_bytes), request_bytes);
+    if live_bytes == 0 && failure.script.is_some() {
+        // With no census, only what the smallest batch needs too is known to be overhead.
+        live_bytes = (needed_bytes - request_bytes).saturating_sub(idle_bytes(evidence).unwrap_or(0));
+    }
+    let tensor_bytes = live_bytes.saturating_add(request_bytes);
+    let live = rows(buffers, live_bytes, evidence.trace.is_ok());
     let refused = failure.refusal.map_or(trace.refused, |refusal| refusal.request_bytes.is_some());
     let all = || live.iter().chain(&request);
     let mut report = AllocationReport {
@@ -59,18 +66,20 @@ fn untraced(failure: &Probe) -> Trace {
     Trace { request, live: weights.into_iter().collect(), live_bytes, ..Trace::default() }
 }
 
+/// What the process holds beside its tensors, going by the batches that fitted.
+fn idle_bytes(evidence: &Evidence) -> Option<u64> {
+    let measured =
+        evidence.run.probes.iter().filter(|probe| probe.fits()).filter_map(|probe| Some(probe.parts()?[0])).min();
+    let counted = evidence.weights_bytes.filter(|_| evidence.trace.as_ref().is_ok_and(|trace| trace.live_bytes > 0));
+    measured.or_else(|| Some((evidence.peak_at)(0)?.saturating_sub(counted.unwrap_or(0))))
+}
+
 /// The footprint at the moment shown. The overhead is the probe's own, since tracing adds to it.
 fn needed(evidence: &Evidence, tensor_bytes: u64, request_bytes: u64) -> u64 {
     let failure = evidence.failure;
     let with_overhead =
         |refusal: Refusal| tensor_bytes.saturating_add(refusal.needed_bytes.saturating_sub(refusal.tensor_bytes()));
-    let idle = evidence
-        .run
-        .probes
-        .iter()
-        .filter(|probe| probe.fits())
-        .filter_map(|probe| Some(probe.parts().map_or(probe.peak_bytes?, |parts| parts[0])));
-    let guess = || idle.min().map(|overhead| overhead.saturating_add(tensor_bytes));
+    let guess = || idle_bytes(evidence).map(|overhead| overhead.saturating_add(tensor_bytes));
     let shown = failure.refusal.or(evidence.traced_refusal).map(with_overhead).or_else(guess).unwrap_or(0);
     // A framework that refused a request itself never held it.
     let unheld = if failure.message.is_some() { request_bytes } else { 0 };

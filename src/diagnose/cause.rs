@@ -112,6 +112,22 @@ pub fn of_run(report: &AllocationReport, evidence: &Evidence) -> (Cause, String)
                 run.device.id
             ),
         )
+    } else if failure.message.is_some() && report.needed_bytes < report.cap_bytes / 10 * 7 {
+        let held = bytes(report.needed_bytes);
+        (
+            Cause::Cap,
+            format!(
+                "The workload was refused memory at about {held}, far below the cap of {cap}. So another limit binds, such as its own or `ulimit`'s, or it asked for more than it says."
+            ),
+        )
+    } else if while_loading && evidence.weights_bytes.is_some_and(|weights| weights < report.overhead_bytes) {
+        (
+            Cause::Fragmentation,
+            format!(
+                "The process needs {} before any tensor is made, and the cap is {cap}. {needs}.",
+                bytes(report.overhead_bytes)
+            ),
+        )
     } else if while_loading || weights > report.cap_bytes {
         let weights =
             if evidence.weights_bytes.is_some() { bytes(weights) } else { format!("at least {}", bytes(weights)) };

@@ -6,7 +6,7 @@ use crate::run::*;
 
 /// Resident memory wanders by some percent about its prediction, and a fix should hold when it is run.
 fn with_margin(bytes: u64) -> u64 {
-    size::total([bytes, bytes / 25, 16 * MIB])
+    size::total([bytes, bytes / 25, (bytes / 8).min(16 * MIB)])
 }
 
 fn fix(advice: String) -> Fix {
@@ -26,8 +26,8 @@ pub fn propose(report: &AllocationReport, evidence: &Evidence) -> Vec<Fix> {
         Cause::OtherProcess => {
             Some("End the processes that hold the device, or choose another; `batchfit devices` lists both")
         }
-        Cause::Cap if evidence.stated_cause == Some(Cause::Cap) => {
-            Some("Raise or remove the memory limit in the script")
+        Cause::Cap if evidence.failure.message.is_some() && report.needed_bytes < report.cap_bytes => {
+            Some("Raise or remove the memory limit that the script or its shell sets")
         }
         _ => None,
     };
@@ -36,7 +36,11 @@ pub fn propose(report: &AllocationReport, evidence: &Evidence) -> Vec<Fix> {
         fixes.extend(more_memory(report, evidence, same));
     }
     fixes.extend(smaller_input(report, evidence, same));
-    fixes.extend(other_dtypes(evidence, same).into_iter().chain(training));
+    // Half precision halves the need at best.
+    if report.predicted_peak_bytes.unwrap_or(report.needed_bytes) / 2 <= same.cap_bytes {
+        fixes.extend(other_dtypes(evidence, same));
+    }
+    fixes.extend(training);
     fixes
 }
 

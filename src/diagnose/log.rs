@@ -29,8 +29,10 @@ fn finding(facts: Facts, batch: Option<u64>) -> Finding {
         Some(Cause::SingleTensor | Cause::Undetermined | Cause::HostKilled | Cause::KvCache) | None => None,
         Some(_) => Some(true),
     };
-    let estimated_batch =
-        batch.filter(|_| smaller_batch_helps != Some(false)).and_then(|batch| estimate(&facts, batch));
+    let in_shape = |batch: &u64| facts.shape.iter().flatten().any(|dim| dim.is_multiple_of(*batch));
+    let estimated_batch = batch
+        .filter(|batch| smaller_batch_helps.unwrap_or_else(|| in_shape(batch)))
+        .and_then(|batch| estimate(&facts, batch));
     Finding {
         headline,
         explanation,
@@ -137,7 +139,7 @@ fn reason(facts: &Facts, cause: Cause) -> String {
 }
 
 /// Assumes that half of what was allocated is weights, and that the pass would have gone on to need
-/// a quarter more than it got to. Without totals only a single oversized tensor says anything.
+/// a quarter more than it got to.
 fn estimate(facts: &Facts, batch: u64) -> Option<u64> {
     let (request, allocated) = (facts.requested_bytes? as f64, facts.allocated_bytes? as f64);
     let room =

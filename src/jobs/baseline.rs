@@ -55,7 +55,12 @@ fn differences(earlier: &Run, run: &Run, settings: &Baseline) -> Vec<String> {
     let model = if a.name == b.name {
         format!("its model {} had another configuration", a.name)
     } else {
-        format!("its model is {}, not {}", a.name, b.name)
+        format!(
+            "its {} is {}, not {}",
+            if a.kind == WorkloadKind::Command { "command" } else { "model" },
+            a.name,
+            b.name
+        )
     };
     let threads = |count: Option<usize>| count.map_or("the default".into(), |count| count.to_string());
     let found = [

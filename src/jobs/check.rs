@@ -26,6 +26,12 @@ pub fn run(session: &mut Session, checking: &Checking) -> Result<()> {
             size::seconds(probe.wall_seconds)
         ));
     }
+    if checking.soak.is_some() && probe.fits() && probe.samples == 0 {
+        session.notice(
+            "No step was seen during the soak, so it shows only that the command stayed up. A hung one would pass too."
+                .into(),
+        );
+    }
     let mut gates = gates(&session.run, &probe, checking);
     if let Some((earlier, settings)) =
         session.baseline.as_ref().zip(checking.baseline.as_ref()).filter(|_| probe.fits())

@@ -33,10 +33,10 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn claim(destination: &Destination, workload: &WorkloadInfo) -> Result<Self> {
+    pub fn claim(destination: &Destination, name: &str) -> Result<Self> {
         let (path, made) = match &destination.out {
             Some(path) => (path.clone(), !path.exists()),
-            None => (fresh(workload)?, true),
+            None => (fresh(name)?, true),
         };
         let try_writing = || {
             fs::create_dir_all(&path)?;
@@ -65,12 +65,17 @@ impl Drop for Folder {
     }
 }
 
-/// Makes `reports/<name>-<UTC time>`, numbered if that is taken.
-fn fresh(workload: &WorkloadInfo) -> Result<PathBuf> {
+/// A model's name, or a command's script or program, without its path.
+pub fn short_name(workload: &WorkloadInfo) -> &str {
     let script = workload.name.split(' ').find(|word| word.ends_with(".py")).or(workload.name.split(' ').next());
     let name = script.filter(|_| workload.kind == WorkloadKind::Command).unwrap_or(&workload.name);
+    name.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+}
+
+/// Makes `reports/<name>-<UTC time>`, numbered if that is taken.
+fn fresh(name: &str) -> Result<PathBuf> {
     let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
-    let stem = format!("reports/{}-{time}", slug(name.trim_end_matches('/').rsplit('/').next().unwrap_or_default()));
+    let stem = format!("reports/{}-{time}", slug(name));
     fs::create_dir_all("reports").map_err(Error::file("make the default --out folder,", Path::new("./reports")))?;
     let mut path = PathBuf::from(&stem);
     for number in 2.. {

@@ -16,10 +16,22 @@ pub fn opening(plan: &Plan, run: &Run) -> Vec<String> {
             "The command has no {batch}, so only the variable BATCHFIT_BATCH carries the batch size to it.".into(),
         );
     }
+    if matches!(&plan.subject, Subject::Command(command) if command.hook && isolates_python(&command.words)) {
+        notices.push(
+            "Python's -I, -E and -S keep the hook from loading, so there is no step limit and no guard on files."
+                .into(),
+        );
+    }
     if !run.device.is_cpu() && host::is_wsl() {
         notices.push("Under WSL, GPU memory can spill to the host instead of failing. A batch near the card's size may run, but slowly.".into());
     }
     notices
+}
+
+fn isolates_python(words: &[String]) -> bool {
+    let after =
+        words.iter().skip_while(|word| !word.rsplit('/').next().is_some_and(|name| name.starts_with("python"))).skip(1);
+    after.take_while(|word| word.starts_with('-') && !word.starts_with("--")).any(|word| word.contains(['I', 'E', 'S']))
 }
 
 /// What to say of the memory that is free now. `lowered_from` is the cap that it has just replaced.

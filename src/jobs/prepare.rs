@@ -87,7 +87,7 @@ fn reach(plan: &Plan, model: &Model) -> Reach {
         (_, Model::Onnx { options, .. }) if options.library.as_deref().is_some_and(workload::onnx::has_cuda) => Ok(()),
         (_, Model::Onnx { .. }) => Err("This ONNX Runtime has no CUDA provider; `pip install onnxruntime-gpu` gives one that has.".into()),
         _ if cfg!(feature = "cuda") => Ok(()),
-        (Subject::Custom { .. }, _) => Err("This program was built without batchfit's `cuda` feature; `cargo add batchfit --features cuda` turns it on.".into()),
+        (Subject::Custom { .. }, _) => Err("This program was built without batchfit's `cuda` feature; turn it on in Cargo.toml.".into()),
         _ => Err("This build has no `cuda` feature. In batchfit's source folder, `cargo install --locked --path . --features cuda` installs one with it.".into()),
     }
 }

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::folder::{Destination, Folder};
 use crate::report;
-use crate::run::{RUN_FILE, Result, Run, Runs, WorkloadInfo, write_json};
+use crate::run::{RUN_FILE, Result, Run, Runs, write_json};
 
 /// Gives the runs in `files`, and the folder that their reports went to.
 pub fn redraw(files: &[PathBuf], destination: &Destination) -> Result<(Vec<Run>, PathBuf)> {
@@ -21,9 +21,9 @@ pub fn redraw(files: &[PathBuf], destination: &Destination) -> Result<(Vec<Run>,
     let beside = beside.filter(|dir| destination.out.is_none() && (holds_them(dir) || !dir.join(RUN_FILE).exists()));
     let out = destination.out.as_deref().or(beside);
     let at_home = beside.is_some() || out.is_some_and(holds_them);
-    let name = WorkloadInfo { name: "compared".into(), ..WorkloadInfo::default() };
+
     let folder =
-        Folder::claim(&Destination { out: out.map(Path::to_owned), force: destination.force || at_home }, &name)?;
+        Folder::claim(&Destination { out: out.map(Path::to_owned), force: destination.force || at_home }, "compared")?;
     match &runs[..] {
         [run] => report::write_run(run, folder.path()),
         _ => report::write_comparison(&runs, folder.path()),

@@ -85,7 +85,11 @@ impl<'a> Session<'a> {
     /// The cap that probes are held to.
     pub fn cap_bytes(&self) -> u64 {
         let tuning_on_cpu = self.run.device.is_cpu() && matches!(self.plan.task, Task::Tune(_));
-        self.run.limit.cap_bytes.saturating_sub(if tuning_on_cpu { JITTER_BYTES } else { 0 })
+        self.run.limit.cap_bytes.saturating_sub(if tuning_on_cpu {
+            JITTER_BYTES.min(self.run.limit.cap_bytes / 8)
+        } else {
+            0
+        })
     }
 
     pub fn search<'s>(&'s self, tuning: &'s Tuning, hint: Option<u64>) -> Search<'s> {
@@ -181,14 +185,16 @@ impl<'a> Session<'a> {
         let Some(probed) = self.aside(request, &doing)? else { return Ok(None) };
         let Some(device) = self.device_used_instead(&probed.probe) else { return Ok(Some(probed)) };
         let (asked, used) = (self.run.device.title(), device.title());
-        if matches!(self.plan.task, Task::Check(_)) && self.plan.device != DeviceChoice::Auto {
+        if matches!(self.plan.task, Task::Check(_)) && (device.is_cpu() || self.plan.device != DeviceChoice::Auto) {
             return Err(bad_input!(
-                "the command ran on {used}, not on {asked}, so the check would say nothing about that. Make the script use it, or change --device"
+                "the command ran on {used}, not on {asked}, so the check would say nothing about that. Make the script use it, or give --device {}",
+                device.id
             ));
         }
         self.notice(format!(
             "The command ran on {used}, not on {asked}. The limit and every figure are for the device that it used."
         ));
+        self.run.notices.retain(|notice| !notice.contains("cap is lowered"));
         self.run.limit = prepare::limit(self.plan, &device)?;
         self.run.device = device;
         self.respect_neighbours();

@@ -35,7 +35,8 @@ fn compile(pattern: &str) -> Regex {
 
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| compile(&format!("^(?:> )*(?:(?:{}) ?)+", PREFIXES.join("|"))));
 static COLOUR: LazyLock<Regex> = LazyLock::new(|| compile(r"(?:\x1b|\\u001b|\\x1b|\\033)\\?\[[\d;?]*[A-Za-z]"));
-static WRITER: LazyLock<Regex> = LazyLock::new(|| compile(r"(?:rank=?|default|\[\d+,)\d+|pid=\d+|\[pod/\S+|\S+ +\|"));
+static CONTAINER: LazyLock<Regex> = LazyLock::new(|| compile(r"\[pod/\S+|\S+ +\|"));
+static PROCESS: LazyLock<Regex> = LazyLock::new(|| compile(r"(?:rank=?|default|\[\d+,)\d+|pid=\d+"));
 
 #[derive(serde::Deserialize)]
 struct Record<'a> {
@@ -119,17 +120,16 @@ impl Cleaner {
         let labelled = digits > 0 && line[indent + digits..].starts_with(b": ");
         let line = match std::mem::replace(&mut self.labelled, labelled) && labelled {
             true => {
-                sources.switch_to(&[b"rank", &line[indent..indent + digits]].concat());
+                sources.switch_to(b"", Some(&[b"rank", &line[indent..indent + digits]].concat()));
                 &line[indent + digits + 2..]
             }
             false => line,
         };
         let (prefix, rest) = line.split_at(PREFIX.find(line).map_or(0, |found| found.end()));
         if memchr::memchr3(b'[', b'(', b'|', prefix).is_some() {
-            // A line with no writer of its own continues the last one's, as the rest of a wrapped line does.
-            if let Some(writer) = WRITER.find_iter(prefix).min_by_key(|found| !found.as_bytes().starts_with(b"rank")) {
-                sources.switch_to(writer.as_bytes());
-            }
+            let container = CONTAINER.find(prefix).map_or(&[][..], |found| found.as_bytes());
+            let process = PROCESS.find_iter(prefix).min_by_key(|found| !found.as_bytes().starts_with(b"rank"));
+            sources.switch_to(container, process.map(|found| found.as_bytes()));
         }
         sources.push(rest.strip_prefix(b"> ").unwrap_or(rest));
     }

@@ -37,6 +37,7 @@ fn is_kept(byte: u8) -> bool {
 
 #[derive(Default)]
 struct Source {
+    container: Vec<u8>,
     writer: Vec<u8>,
     text: Vec<u8>,
     /// How many kept bytes at the start of `text` have been searched, and how many came before it.
@@ -53,13 +54,24 @@ pub struct Sources {
 }
 
 impl Sources {
-    pub fn switch_to(&mut self, writer: &[u8]) {
-        if self.sources.get(self.current).is_some_and(|source| source.writer == writer) {
+    /// A line that names no process continues the last one's, as the rest of a wrapped line does.
+    pub fn switch_to(&mut self, container: &[u8], process: Option<&[u8]>) {
+        let is_it =
+            |source: &Source| source.container == container && process.is_none_or(|process| source.writer == process);
+        if self
+            .sources
+            .get(self.current)
+            .is_some_and(|source| is_it(source) || container.is_empty() && process.is_none())
+        {
             return;
         }
-        let known = self.sources.iter().position(|source| source.writer == writer);
+        let known = self.sources.iter().rposition(is_it);
         if known.is_none() && self.sources.len() < MOST_SOURCES {
-            self.sources.push(Source { writer: writer.to_vec(), ..Source::default() });
+            self.sources.push(Source {
+                container: container.to_vec(),
+                writer: process.unwrap_or_default().to_vec(),
+                ..Source::default()
+            });
         } else if known.is_none() {
             self.sources[MOST_SOURCES - 1].writer.clear();
         }
@@ -68,7 +80,7 @@ impl Sources {
 
     pub fn push(&mut self, line: &[u8]) {
         if self.sources.is_empty() {
-            self.switch_to(b"");
+            self.switch_to(b"", None);
         }
         let source = &mut self.sources[self.current];
         source.text.extend_from_slice(line);
@@ -83,8 +95,7 @@ impl Sources {
         let finish = |mut source: Source| {
             source.search(&mut self.tight, 0);
             let writer = String::from_utf8_lossy(&source.writer);
-            let ranked =
-                ["rank", "default", "["].iter().any(|start| writer.starts_with(start)) && !writer.contains('/');
+            let ranked = ["rank", "default", "["].iter().any(|start| writer.starts_with(start));
             let rank = writer
                 .rsplit(|c: char| !c.is_ascii_digit())
                 .next()

@@ -24,7 +24,7 @@ use crate::sys::{interrupt, tree::Tree};
 pub const WORDS_FILE: &str = "words.json";
 /// Listing a card's processes takes a lock in the driver, so it is done less often than reading `/proc`.
 const CARD_INTERVAL: Duration = Duration::from_millis(40);
-const LONGEST_INTERVAL: Duration = Duration::from_millis(20);
+const LONGEST_INTERVAL: Duration = Duration::from_millis(40);
 /// A long soak keeps every other point whenever it has this many.
 const MOST_POINTS: usize = 2000;
 
@@ -207,8 +207,8 @@ pub fn supervise(launch: Launch) -> Result<Watched> {
             continue;
         }
         tree.sample();
-        // Watching takes about a twentieth of one core at most.
-        let interval = (now.elapsed() * 20).clamp(Duration::from_millis(3), LONGEST_INTERVAL);
+        // Watching takes about a fiftieth of one core.
+        let interval = (now.elapsed() * 50).clamp(Duration::from_millis(3), LONGEST_INTERVAL);
         next_sample = Instant::now() + if launch.self_limiting { LONGEST_INTERVAL } else { interval };
         if now >= next_cards {
             cards.sample(tree.alive());

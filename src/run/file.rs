@@ -84,8 +84,9 @@ impl Run {
             (Some(Status::CapLowered), _) => 2,
             (Some(Status::WorkloadFailed | Status::Interrupted), _) => 3,
             (Some(_), _) => 1,
-            (None, _) if self.answer.recommended_batch.is_some() => 0,
-            (None, LimitedBy::Memory | LimitedBy::IndexLimit | LimitedBy::Latency) => 1,
+            (None, LimitedBy::Latency) if self.answer.recommended_batch.is_none() => 1,
+            (None, _) if self.answer.largest_batch.is_some() => 0,
+            (None, LimitedBy::Memory | LimitedBy::IndexLimit) => 1,
             (None, _) => 3,
         }
     }

@@ -126,6 +126,9 @@ pub fn percent(part: u64, whole: u64) -> String {
 
 /// `0.87` as `87%`.
 pub fn share(fraction: f64) -> String {
+    if fraction > 0.0 && fraction < 0.0005 {
+        return "<0.1%".into();
+    }
     let digits =
         format!("{:.*}", usize::from(fraction.abs() < 0.1 || (0.99..1.01).contains(&fraction)), fraction * 100.0);
     format!("{}%", digits.trim_end_matches(".0"))

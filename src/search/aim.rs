@@ -13,6 +13,8 @@ pub struct Predictor<'a> {
     index_limit: Option<&'a Forecast>,
     overhead_bytes: u64,
     trusted: bool,
+    /// The probes count their tensors, so a failure will show its overhead.
+    pub counted: bool,
 }
 
 impl<'a> Predictor<'a> {
@@ -45,6 +47,7 @@ impl<'a> Predictor<'a> {
             curve,
             index_limit: search.forecast.filter(|_| search.index_limited),
             overhead_bytes: if counted { overhead(search, &bracket) } else { 0 },
+            counted,
             trusted: straight || curve.is_some(),
         })
     }

@@ -1,14 +1,17 @@
 //! From probes to the answer.
 
 use super::{Bracket, PLATEAU, Predictor, Search};
-use crate::run::{Answer, Limit, LimitedBy, Probe};
+use crate::run::{Answer, Clock, Limit, LimitedBy, Probe};
 
 pub fn conclude(search: &Search, probes: &[Probe], limit: &Limit, stopped_by: LimitedBy) -> Answer {
     let bracket = Bracket::of(probes);
     let largest = bracket.passes.last().copied();
     let quick: Vec<_> =
         bracket.passes.iter().copied().filter(|probe| within_latency(probe, search.max_latency_seconds)).collect();
-    let recommended = recommend(&quick);
+    let flat = search.wrapped && super::memory_is_flat(probes);
+    // If the batch may not be reaching the script, the rate of its whole process means nothing.
+    let recommended = recommend(&quick)
+        .filter(|probe| !flat || probe.timing.as_ref().is_some_and(|timing| timing.clock != Clock::WholeProcess));
     let unbounded = recommend(&bracket.passes);
     let latency_binds = stopped_by != LimitedBy::Interrupted
         && unbounded.is_some_and(|probe| !within_latency(probe, search.max_latency_seconds));
@@ -23,7 +26,7 @@ pub fn conclude(search: &Search, probes: &[Probe], limit: &Limit, stopped_by: Li
         recommended_fraction: recommended.and_then(fraction),
         ..Answer::default()
     };
-    if let Some(predictor) = predictor.filter(|_| !(search.wrapped && super::memory_is_flat(probes))) {
+    if let Some(predictor) = predictor.filter(|_| !flat) {
         let low = bracket.low();
         let below_failure = answer.failed_batch.map_or(u64::MAX, |failed| failed - 1);
         answer.predicted_limit =

@@ -154,9 +154,16 @@ impl Search<'_> {
         if predicted > reach {
             return Some(reach).filter(|_| bracket.failure.is_none());
         }
+        if let Some(failure) = bracket.failure.filter(|failure| failure.refusal.is_none() && predicted >= failure.batch)
+        {
+            // The prediction was too high and nothing says by how much: back off by 1%, 4%, 16%, then bisect.
+            let misses = aimed.iter().filter(|probe| !probe.fits()).count().clamp(1, 4);
+            let aim = failure.batch.saturating_sub(((failure.batch << (2 * misses - 2)) / 100).max(tolerance));
+            return Some(aim).filter(|aim| *aim > low.midpoint(failure.batch));
+        }
         // A failure ends early and shows the overhead at full size, so the first aim is one too high.
         let aim = match (bracket.failure, self.wrapped) {
-            (None, false) => predicted + 1,
+            (None, false) => predicted + u64::from(predictor.counted),
             (None, true) if predicted > low + tolerance => predicted,
             (None, true) => low + tolerance,
             (Some(failure), _) if predicted > failure.batch + failure.batch / 4 => return None,

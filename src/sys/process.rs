@@ -8,10 +8,11 @@ use std::os::unix::fs::FileExt;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use super::kib_field;
+use super::{field, kib_field};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Resident {
+    pub parent: u32,
     pub now_bytes: u64,
     pub peak_bytes: u64,
 }
@@ -19,7 +20,11 @@ pub struct Resident {
 /// `None` for a process that has ended.
 pub fn resident(pid: u32) -> Option<Resident> {
     let status = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
-    Some(Resident { now_bytes: kib_field(&status, "VmRSS")?, peak_bytes: kib_field(&status, "VmHWM")? })
+    Some(Resident {
+        parent: field(&status, "PPid")? as u32,
+        now_bytes: kib_field(&status, "VmRSS")?,
+        peak_bytes: kib_field(&status, "VmHWM")?,
+    })
 }
 
 /// Resident memory with each shared page divided among its users. Slow: some 20 ms for each GiB.
@@ -59,6 +64,20 @@ fn children(pid: u32) -> Vec<u32> {
 /// When the process started. With its number, this names it for good.
 pub fn start_time(pid: u32) -> Option<u64> {
     stat_field(pid, 22)
+}
+
+/// Whether the process is still the copy that `fork` made, and has not started a program of its own.
+pub fn is_fork(pid: u32) -> bool {
+    const PF_FORKNOEXEC: u64 = 0x40;
+    stat_field(pid, 9).is_some_and(|flags| flags & PF_FORKNOEXEC != 0)
+}
+
+/// Whether two processes have one address space, as after `vfork`. `None` where the kernel will not say.
+pub fn share_memory(a: u32, b: u32) -> Option<bool> {
+    const KCMP_VM: libc::c_long = 1;
+    // SAFETY: `kcmp` takes only numbers.
+    let order = unsafe { libc::syscall(libc::SYS_kcmp, libc::c_long::from(a), libc::c_long::from(b), KCMP_VM, 0, 0) };
+    (order >= 0).then_some(order == 0)
 }
 
 /// A field of `/proc/PID/stat`, numbered as in proc(5).

@@ -39,10 +39,25 @@ impl Tree {
         }
     }
 
+    /// The processes that have memory of their own. Python starts programs by `vfork`, whose child
+    /// shows all its parent's memory as its own until the program has started.
+    fn look(&self) -> Vec<(u32, Resident)> {
+        let mut found: Vec<(u32, Resident)> = Vec::new();
+        for pid in process::descendants(self.keeper) {
+            let Some(own) = process::resident(pid) else { continue };
+            let borrowed = found.iter().find(|(other, _)| *other == own.parent).is_some_and(|(_, parent)| {
+                // The second reading catches a child that started its program after the first.
+                let stale = || process::resident(pid).is_none_or(|again| again.peak_bytes < own.peak_bytes);
+                let alike = (own.now_bytes, own.peak_bytes) == (parent.now_bytes, parent.peak_bytes);
+                alike || process::share_memory(pid, own.parent) == Some(true) || stale()
+            });
+            found.extend((!borrowed).then_some((pid, own)));
+        }
+        found
+    }
+
     pub fn sample(&mut self) {
-        let found =
-            process::descendants(self.keeper).into_iter().filter_map(|pid| Some((pid, process::resident(pid)?)));
-        let found: Vec<(u32, Resident)> = found.collect();
+        let found = self.look();
         self.alive = found.iter().map(|(pid, _)| *pid).collect();
         self.most_at_once = self.most_at_once.max(found.len());
         let sum = match found[..] {
@@ -50,11 +65,17 @@ impl Tree {
             [(_, only)] => Some(only.now_bytes),
             _ => self.shared_sum(),
         };
-        for (pid, resident) in found {
-            let member = self
-                .members
-                .entry(pid)
-                .or_insert_with(|| Member { started: process::start_time(pid), ..Member::default() });
+        for &(pid, resident) in &found {
+            // A mark that has fallen is that of a new program.
+            if self.members.get(&pid).is_none_or(|member| resident.peak_bytes < member.high_water_bytes / 2) {
+                // What a fork starts with is its parent's, and has been counted there.
+                let parent =
+                    found.iter().find(|(other, _)| *other == resident.parent).filter(|_| process::is_fork(pid));
+                let sampled_peak_bytes = parent.map_or(0, |(_, parent)| parent.peak_bytes.min(resident.peak_bytes));
+                self.members
+                    .insert(pid, Member { started: process::start_time(pid), high_water_bytes: 0, sampled_peak_bytes });
+            }
+            let member = self.members.entry(pid).or_default();
             member.high_water_bytes = member.high_water_bytes.max(resident.peak_bytes);
             if sum.is_some() {
                 member.sampled_peak_bytes = member.sampled_peak_bytes.max(resident.now_bytes);
@@ -73,12 +94,9 @@ impl Tree {
         }
         let read = |pid: &u32| process::proportional_bytes(*pid).or_else(|| Some(process::resident(*pid)?.now_bytes));
         let sum = self.alive.iter().map(read).sum::<Option<u64>>();
-        let after: Vec<_> =
-            process::descendants(self.keeper).into_iter().filter(|pid| process::resident(*pid).is_some()).collect();
+        let after: Vec<_> = self.look().into_iter().map(|(pid, _)| pid).collect();
         self.next_sum = Instant::now() + (start.elapsed() * PSS_DUTY).min(Duration::from_secs(1));
-        // A child between vfork and exec shows its parent's memory as its own.
-        let settled = self.alive.iter().all(|pid| self.members.contains_key(pid));
-        sum.filter(|_| settled && after == self.alive)
+        sum.filter(|_| after == self.alive)
     }
 
     /// Takes in the largest high-water mark that `wait` reported, which catches a last-moment spike.

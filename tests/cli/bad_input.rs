@@ -22,6 +22,7 @@ fn bad_flags_name_the_cause_and_the_fix() {
         ("tune --dtype f16 -- true", "does not apply"),
         ("tune -- true {seq_len}", "--seq-len"),
         ("tune -- ./no-such-program {batch}", "cannot run `./no-such-program`"),
+        ("tune python train.py {batch}", "after --"),
         ("check minilm", "--batch N"),
         ("check minilm --batch 0", "from 1"),
         ("explain missing.log", "cannot read"),
@@ -31,7 +32,9 @@ fn bad_flags_name_the_cause_and_the_fix() {
         let done = place.run(line).exits(2).says(words);
         assert_eq!(done.stdout, "", "{line}");
     }
-    assert!(place.run("tune minlm --json").exits(2).json()["error"].is_string());
+    for line in ["tune minlm --json", "tune minilm --memory 8 --json"] {
+        assert!(place.run(line).exits(2).json()["error"].is_string());
+    }
 }
 
 #[test]

@@ -81,7 +81,7 @@ fn a_census_that_crashes_leaves_sizes_and_the_answer() {
 #[test]
 fn fixes_are_predicted_until_they_have_run() {
     let place = Place::new();
-    let line = "check fixtures/models/bert --seq-len 256 --batch 64 --memory 96MiB --json";
+    let line = "check fixtures/models/bert --seq-len 256 --batch 40 --memory 96MiB --json";
     let fixes = |line: &str| rows(&place.run(line).exits(1).json()["allocation_report"]["fixes"]).to_vec();
     assert!(fixes(line).iter().all(|fix| fix["outcome"].is_null()));
     let tried = fixes(&format!("{line} --try-fixes"));

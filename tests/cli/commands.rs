@@ -23,10 +23,13 @@ fn a_command_of_known_size_gets_its_boundary() {
 #[test]
 fn a_tree_is_summed_with_shared_pages_counted_once() {
     let place = Place::new().with_job();
-    for mode in ["fork", "daemon"] {
+    for mode in ["fork", "daemon", "helpers"] {
         let run = place.run(&format!("check --batch 20 {LIMIT} --json -- ./job {mode} {{batch}}")).exits(0).json();
         let (peak, method) = (number(&run["probes"][0]["peak_bytes"]), &run["probes"][0]["peak_method"]);
-        assert!((99 * MIB..106 * MIB).contains(&peak) && method == "process_tree", "{mode}: {peak}");
+        assert!(
+            (99 * MIB..106 * MIB).contains(&peak) && (method == "process_tree" || mode == "helpers"),
+            "{mode}: {peak}"
+        );
         place.run(&format!("check --batch 28 {LIMIT} -- ./job {mode} {{batch}}")).exits(1);
     }
 }
@@ -52,7 +55,11 @@ fn failures_are_told_apart() {
     assert_eq!((largest(&run), number(&run["allocation_report"]["request"]["bytes"])), ((5, "memory"), 123_456_789));
     place.run("check --batch 6 -- ./job crash {batch}").exits(3).says("SIGSEGV").says("the job's own words");
     place.run("tune --timeout 300ms -- ./job hang {batch}").exits(3).says("timed out");
-    place.run("tune -- ./job flat {batch}").exits(0).says("Memory does not change with the batch");
+    let flat =
+        place.run("tune --json -- ./job flat {batch}").exits(0).says("Memory does not change with the batch").json();
+    assert!(flat["answer"]["recommended_batch"].is_null());
+    let early = place.run("check --batch 6 -- ./job refused {batch}").exits(1).says("far below the cap");
+    assert!(!early.stdout.contains(": --memory"));
 }
 
 #[test]

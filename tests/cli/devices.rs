@@ -87,6 +87,7 @@ fn a_command_that_runs_elsewhere_is_followed_or_refused() {
     assert_eq!(device("tune --max-batch 1 --json -- ./job gpu1 {batch}"), "cuda:1");
     assert_eq!(device("tune --max-batch 1 --json -- ./job plain {batch}"), "cpu");
     place.run("check --batch 1 --device cuda:0 -- ./job plain {batch}").exits(2).says("ran on the CPU");
+    place.run("check --batch 1 -- ./job plain {batch}").exits(2).says("--device cpu");
 }
 
 #[test]

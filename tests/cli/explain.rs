@@ -14,6 +14,10 @@ fn a_log_gets_a_cause_a_setting_and_a_command() {
     assert!(place.read("out/report.html").contains("<svg"));
     place.run("explain fixtures/logs/tensorflow-1x-dump.log").says("[48,128,160,160] f32 = 600 MiB, at decoder/up3");
     place.run("explain fixtures/logs/tensorflow-listing-xla-gpu-only.log").exits(0).says("XLA_GPU but no GPU");
+    assert!(
+        place.run("explain fixtures/logs/tensorflow-2x-single-tensor.log --batch 64 --json").json()["estimated_batch"]
+            .is_null()
+    );
     place.run("explain fixtures/logs/pytorch-cuda-error.log").says("Look next at `nvidia-smi`");
 }
 

@@ -81,6 +81,11 @@ fn a_leak_fails_the_soak_and_settling_passes() {
 
 #[test]
 fn a_soaked_command_is_ended_when_the_time_is_up() {
-    let run = Place::new().with_job().run("check --batch 1 --soak 2s --json -- ./job hang {batch}").exits(0).json();
+    let run = Place::new()
+        .with_job()
+        .run("check --batch 1 --soak 2s --json -- ./job hang {batch}")
+        .exits(0)
+        .says("No step was seen")
+        .json();
     assert_eq!(run["soak"]["trend"], "steady");
 }

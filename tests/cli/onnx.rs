@@ -32,7 +32,7 @@ fn inputs_are_settled_or_named() {
         ("fixtures/onnx/external.onnx", 0, "PASS"),
         ("fixtures/onnx/extra-dim.onnx", 2, "--dim frames=N"),
         ("fixtures/onnx/fixed-batch.onnx", 2, "`features`"),
-        ("alone.onnx", 2, "external.data"),
+        ("alone.onnx", 2, "external.onnx.data"),
         ("corrupt.onnx", 2, "corrupt.onnx is not an ONNX model"),
     ] {
         place.run(&format!("check {flags} --batch 2")).exits(code).says(words);

@@ -17,10 +17,18 @@ const CONTEXT_BYTES: u64 = size::GIB;
 
 pub fn read(request: &Request, device: &Device, watched: Watched, reports: &[Report], log: String) -> Probed {
     let mut probe = watched.probe(request, "the command");
-    if matches!((request.mode, watched.end), (Mode::Soak(_), End::Deadline)) {
-        (probe.outcome, probe.message) = (Outcome::Fits, None);
-    }
     let working: Vec<&Report> = reports.iter().filter(|report| report.steps > 0).collect();
+    let soaked = matches!((request.mode, watched.end), (Mode::Soak(_), End::Deadline));
+    if soaked {
+        let stalled = working.is_empty()
+            && reports.iter().any(|report| matches!(report.framework.as_deref(), Some("pytorch" | "keras")));
+        probe.message = stalled.then(|| {
+            watched
+                .printed
+                .after("the command finished no step in the whole soak; if it is only slow to start, soak for longer")
+        });
+        probe.outcome = if stalled { Outcome::TimedOut } else { Outcome::Fits };
+    }
     let cards = on_cards(&watched, reports, device);
     let fullest = cards.iter().max_by_key(|card| card.usage.peak_bytes);
     if device.is_cpu() {
@@ -43,6 +51,9 @@ pub fn read(request: &Request, device: &Device, watched: Watched, reports: &[Rep
 
     let seen_batch = sum(working.iter().map(|report| report.seen_batch));
     time(&mut probe, request, &watched, &working, seen_batch);
+    if soaked && probe.timing.as_ref().is_some_and(|timing| timing.clock == Clock::WholeProcess) {
+        (probe.timing, probe.samples_per_second, probe.samples) = (None, None, 0);
+    }
     let lead = working.first().copied().or(reports.iter().find(|report| report.framework.is_some()));
     let rank = |report: &Report| {
         let counted = report.cards.iter().filter_map(|card| card.reserved_peak_bytes.or(card.tensor_peak_bytes)).max();

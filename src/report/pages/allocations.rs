@@ -9,15 +9,17 @@ use crate::run::*;
 /// The report on its own.
 pub fn allocations(run: &Run, report: &AllocationReport) -> Document {
     let mut page = Document::titled(&format!("batchfit: {}", answer::title(run)));
-    section(&mut page, report, Depth::Full);
+    section(&mut page, run, report, Depth::Full);
     page
 }
 
-pub fn what_failed(report: &AllocationReport) -> String {
+pub fn what_failed(run: &Run, report: &AllocationReport) -> String {
+    let margin = run.limit.cap_bytes.saturating_sub(report.cap_bytes);
+    let margin = if margin > 0 { format!(" (a tuning stays {} under the cap)", bytes(margin)) } else { String::new() };
     let over = match report.shortfall_bytes {
         0 => format!("The process needed {} then.", bytes(report.needed_bytes)),
         short => format!(
-            "That made {}, {} over the {} allowed.",
+            "That made {}, {} over the {} allowed{margin}.",
             bytes(report.needed_bytes),
             bytes(short),
             bytes(report.cap_bytes)
@@ -32,6 +34,9 @@ pub fn what_failed(report: &AllocationReport) -> String {
         (_, Some(request)) => format!(
             "No single request was refused: the footprint crept past the cap. This is the pass's peak, reached with {request}. {over}"
         ),
+        (_, None) if report.shortfall_bytes == 0 => {
+            format!("The workload said that it ran out of memory, and not what it had asked for. {over}")
+        }
         (_, None) => format!("No single request was refused: the footprint passed the cap. {over}"),
     }
 }
@@ -52,9 +57,9 @@ pub fn fix_line(fix: &Fix) -> String {
     format!("{}{flags}{proof}", fix.advice)
 }
 
-pub fn section(page: &mut Document, report: &AllocationReport, depth: Depth) {
+pub fn section(page: &mut Document, run: &Run, report: &AllocationReport, depth: Depth) {
     page.heading(&format!("What filled the memory at batch {}", count(report.batch)));
-    page.text(&what_failed(report));
+    page.text(&what_failed(run, report));
     page.text(&format!("Cause: {}. {}", report.cause.words(), report.explanation));
     page.notices(&report.sizes_only.as_ref().map(|why| format!("The report has sizes alone, because {why}.")));
     let overhead = [Total { name: "overhead".into(), bytes: report.overhead_bytes }];

@@ -135,7 +135,11 @@ pub fn recommendation(run: &Run) -> Option<String> {
     };
     let tokens = best.tokens_per_second.map_or(String::new(), |rate| format!(", {} tokens/s", figure(rate)));
     let within = limit.map_or(String::new(), |limit| format!(" within the latency limit of {limit}"));
-    let used = |probe: &Probe| probe.peak_bytes.map_or("n/a".into(), |peak| percent(peak, run.limit.capacity_bytes));
+    let used = |probe: &Probe| {
+        probe
+            .peak_bytes
+            .map_or("n/a".into(), |peak| format!("{} ({})", percent(peak, run.limit.capacity_bytes), bytes(peak)))
+    };
     let against = if best.batch == largest.batch {
         String::new()
     } else {

@@ -93,7 +93,7 @@ pub fn comparison(runs: &[Run], depth: Depth) -> Document {
         page.heading(&answer::title(one));
         run::summary(&mut page, one);
         if let Some(report) = one.allocation_report.as_ref().filter(|_| one.answer.largest_batch.is_none()) {
-            allocations::section(&mut page, report, Depth::Brief);
+            allocations::section(&mut page, one, report, Depth::Brief);
         }
         if depth == Depth::Full {
             settings::section(&mut page, one);

@@ -18,9 +18,11 @@ pub fn run(run: &Run, depth: Depth) -> Document {
     }
     match &run.allocation_report {
         Some(report) if depth == Depth::Full || run.answer.largest_batch.is_none() => {
-            allocations::section(&mut page, report, depth)
+            allocations::section(&mut page, run, report, depth)
         }
-        Some(report) => page.text(&format!("At batch {}: {}", count(report.batch), allocations::what_failed(report))),
+        Some(report) => {
+            page.text(&format!("At batch {}: {}", count(report.batch), allocations::what_failed(run, report)))
+        }
         None => {}
     }
     if let Some(report) = run.allocation_report.as_ref().filter(|report| {
@@ -107,7 +109,7 @@ fn measurements(page: &mut Document, run: &Run) {
 
 fn probes(run: &Run, depth: Depth) -> Table {
     let (unit, unit_name) =
-        size::unit_for(run.probes.iter().filter_map(|probe| probe.peak_bytes).max().unwrap_or(0) / 16);
+        size::unit_for((run.probes.iter().filter_map(|probe| probe.peak_bytes).max().unwrap_or(0) / 16).max(size::MIB));
     let amount = |bytes: Option<u64>| bytes.map_or("n/a".into(), |bytes| format!("{:.1}", bytes as f64 / unit as f64));
     let row = |probe: &Probe| {
         let timing = probe.timing.as_ref();

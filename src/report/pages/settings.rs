@@ -1,7 +1,7 @@
 //! The settings that apply a run's answer, ready to paste.
 
 use crate::report::document::Document;
-use crate::run::size::{MIB, count};
+use crate::run::size::{MIB, bytes, count};
 use crate::run::{Probe, Run, WorkloadKind};
 
 fn with_headroom(bytes: u64) -> u64 {
@@ -9,9 +9,9 @@ fn with_headroom(bytes: u64) -> u64 {
 }
 
 pub fn section(page: &mut Document, run: &Run) {
-    let Some(probe) =
-        run.pass_at(run.answer.recommended_batch.or(run.answer.largest_batch)).filter(|_| run.exit_code() == 0)
-    else {
+    let Some(probe) = run.pass_at(
+        run.check.as_ref().map_or(run.answer.recommended_batch, |verdict| verdict.passed.then_some(verdict.batch)),
+    ) else {
         return;
     };
     let mut lines =
@@ -36,7 +36,13 @@ pub fn section(page: &mut Document, run: &Run) {
         Some(0 | 1) => " One copy fits under the cap.".into(),
         Some(copies) => format!(" {} copies would fit under the cap (predicted).", count(copies)),
     };
-    page.text(&format!("The limits are the peak at that batch, with up to 10% headroom.{copies}"));
+    let rehearsed = !run.device.is_cpu() && run.device.total_bytes != Some(run.limit.capacity_bytes);
+    let card = if rehearsed {
+        format!(" Fractions are for a card of {}.", bytes(run.limit.capacity_bytes))
+    } else {
+        String::new()
+    };
+    page.text(&format!("The limits are the peak at that batch, with up to 10% headroom.{card}{copies}"));
 }
 
 /// The limit in the terms of the framework that was seen, or of each if none was.

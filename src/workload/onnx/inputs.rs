@@ -74,7 +74,7 @@ pub fn settle(inputs: &[Declared], options: &OnnxOptions, given: Input) -> Resul
     if !shapes.iter().any(|shape| shape.contains(&None)) {
         return Err(bad_input!(
             "the model's batch size is fixed: its inputs are {listing}. Export it again with a dynamic batch axis \
-             (dynamic_shapes or dynamic_axes in torch.onnx.export), or mark the axis with --input NAME=batch,..."
+             (dynamic_shapes or dynamic_axes in torch.onnx.export)"
         ));
     }
     Ok((shapes, applied))
