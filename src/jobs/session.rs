@@ -103,6 +103,7 @@ impl<'a> Session<'a> {
             reserving: on_cuda && self.plan.execution.allocator == GpuAllocator::Reserve,
             forecast: self.forecast.as_ref(),
             hint,
+            traced_bytes_per_sample: None,
             max_latency_seconds: self.run.max_latency_seconds,
         }
     }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::postmortem;
 use super::session::Session;
-use crate::run::{LimitedBy, Mode, Outcome, Result, Run, Strategy, Tuning};
-use crate::search::{self, Next};
+use crate::run::*;
+use crate::search::{self, Next, Search};
 
 const DEFAULT_BUDGET_SECONDS: f64 = 240.0;
 /// A command's default budget allows this many probes like its first.
@@ -14,10 +14,11 @@ const PROBES_IN_BUDGET: f64 = 60.0;
 /// `earlier` are the runs that this call has finished, which aim this one.
 pub fn run(session: &mut Session, tuning: &Tuning, earlier: &[Run]) -> Result<()> {
     let hint = earlier.last().and_then(|run| hint(run, &session.run));
+    let mut traced = None;
     let stopped_by = loop {
         session.respect_neighbours();
         let (probes, left) = (session.standing(), budget_seconds(session, tuning) - session.elapsed_seconds());
-        let search = session.search(tuning, hint);
+        let search = Search { traced_bytes_per_sample: traced.flatten(), ..session.search(tuning, hint) };
         let (batch, refining) = match (search.next(&probes, left), search.next_for_latency(&probes, left)) {
             (Next::Try(batch), _) => (batch, None),
             (Next::Stop(why), Some(batch)) => (batch, Some(why)),
@@ -30,6 +31,10 @@ pub fn run(session: &mut Session, tuning: &Tuning, earlier: &[Run]) -> Result<()
             if session.forecast.is_some() {
                 continue;
             }
+        }
+        if traced.is_none() && aiming && probes.iter().all(|probe| probe.fits() && 3 * probe.batch < batch) {
+            traced = Some(trace_script(session)?);
+            continue;
         }
         let mut request = session.request(batch, Mode::Measure);
         // A prediction can be wrong, so a budget that was asked for is also held by the clock.
@@ -51,6 +56,31 @@ pub fn run(session: &mut Session, tuning: &Tuning, earlier: &[Run]) -> Result<()
     postmortem::run(session)
 }
 
+/// The tensors that one sample costs a PyTorch script on the CPU, from one traced run of the last batch.
+fn trace_script(session: &mut Session) -> Result<Option<u64>> {
+    let on_torch = |probe: &&Probe| {
+        probe
+            .script
+            .as_ref()
+            .is_some_and(|script| script.framework.as_deref() == Some("pytorch") && script.ranks.len() < 2)
+    };
+    let Some(batch) =
+        session.run.probes.last().filter(on_torch).filter(|_| session.run.device.is_cpu()).map(|probe| probe.batch)
+    else {
+        return Ok(None);
+    };
+    let request = session.request(batch, Mode::Trace { until: None, detail: Detail::Named });
+    let trace = session
+        .aside(&request, &format!("Tracing batch {batch}"))?
+        .and_then(|probed| probed.trace)
+        .filter(|trace| !trace.refused);
+    let rows = trace.iter().flat_map(|trace| trace.live.iter().chain(&trace.request));
+    let bytes: u64 =
+        rows.filter(|row| !matches!(row.buffer.kind, Kind::Weight | Kind::Optimizer)).map(|row| row.buffer.bytes).sum();
+    // Less than this is lost in what the trace cannot see, such as the loader's own memory.
+    Ok((bytes > 8 * size::MIB).then(|| bytes / batch))
+}
+
 fn conclude(session: &mut Session, tuning: &Tuning, stopped_by: LimitedBy) {
     session.run.answer =
         search::conclude(&session.search(tuning, None), &session.standing(), &session.run.limit, stopped_by);
@@ -69,5 +99,5 @@ fn hint(earlier: &Run, run: &Run) -> Option<u64> {
     let boundary = earlier.answer.predicted_limit.or(earlier.answer.largest_batch)? as f64;
     let scaled =
         boundary * size(earlier) / size(run) * run.limit.cap_bytes as f64 / earlier.limit.cap_bytes.max(1) as f64;
-    Some((scaled as u64).min(crate::run::LARGEST_BATCH))
+    Some((scaled as u64).min(LARGEST_BATCH))
 }

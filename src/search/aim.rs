@@ -27,8 +27,12 @@ impl<'a> Predictor<'a> {
         let points: Vec<(u64, u64)> = bracket.passes.iter().filter_map(reading).collect();
         let (&(anchor_batch, anchor_bytes), earlier) = points.split_last()?;
         // Neighbouring batches differ by little more than noise, so the slope is taken over a wide span.
-        let base =
-            earlier.iter().rposition(|point| point.0 <= anchor_batch / 2).or((!earlier.is_empty()).then_some(0))?;
+        // Resident memory drops where malloc changes its ways, and then only the widest span is safe.
+        let drops = points.windows(2).any(|pair| pair[0].1 > pair[1].1 + pair[1].1 / 100);
+        let base = earlier
+            .iter()
+            .rposition(|point| point.0 <= anchor_batch / 2 && !drops)
+            .or((!earlier.is_empty()).then_some(0))?;
         let slope = |from: (u64, u64), to: (u64, u64)| (to.1 as f64 - from.1 as f64) / (to.0 - from.0) as f64;
         let bytes_per_sample = slope(earlier[base], (anchor_batch, anchor_bytes));
         if bytes_per_sample <= 0.0 {

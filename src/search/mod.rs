@@ -33,6 +33,9 @@ pub struct Search<'a> {
     pub forecast: Option<&'a Forecast>,
     /// A guess at the boundary from another run, which lets the first aim go far.
     pub hint: Option<u64>,
+    /// A command's tensors for each sample, by a traced run. Small batches leave so much freed memory
+    /// resident that their peaks overstate it.
+    pub traced_bytes_per_sample: Option<u64>,
     pub max_latency_seconds: Option<f64>,
 }
 
@@ -145,6 +148,11 @@ impl Search<'_> {
         let aimed = &probes[ramp..];
         if aimed.is_empty() && (low < RAMP_FLOOR || still_rising(&bracket.passes)) && 2 * low <= predicted {
             return None;
+        }
+        if let Some(each) =
+            self.traced_bytes_per_sample.filter(|each| aimed.is_empty() && (*each as f64) < predictor.bytes_per_sample)
+        {
+            return Some(low + self.cap_bytes.saturating_sub(predictor.peak_bytes(low)) / each.max(1));
         }
         let near: Vec<_> = aimed.iter().filter(|probe| probe.batch >= low / 2).collect();
         if near.len() >= AIMED_PROBES {

@@ -19,6 +19,7 @@ fn search(tuning: &Tuning, cap_bytes: u64) -> Search<'_> {
         reserving: false,
         forecast: None,
         hint: None,
+        traced_bytes_per_sample: None,
         max_latency_seconds: None,
     }
 }
@@ -154,6 +155,18 @@ fn no_probe_starts_that_would_overrun_the_budget() {
     assert!(probes.iter().map(|probe| probe.wall_seconds).sum::<f64>() <= 60.0);
     assert_eq!((answer.limited_by, answer.predicted_limit), (LimitedBy::TimeBudget, Some(100_000)));
     assert!(answer.is_lower_bound() && answer.largest_batch > Some(1000));
+}
+
+#[test]
+fn a_drop_in_resident_memory_does_not_spoil_the_slope() {
+    let tuning = Tuning::default();
+    // As PyTorch under glibc: twice the cost a sample until buffers are large enough to be mapped.
+    let curve = |batch: u64| 800 * MIB + batch * if batch <= 170 { 4 * MIB } else { 2 * MIB };
+    let wrapped = Search { wrapped: true, ..search(&tuning, 1500 * MIB) };
+    let (answer, _) = on_curve(&wrapped, curve);
+    assert!(answer.largest_batch >= Some(347) && answer.bytes_per_sample.unwrap().abs_diff(2 * MIB) < MIB / 20);
+    let (answer, probes) = on_curve(&Search { traced_bytes_per_sample: Some(2 * MIB), ..wrapped }, curve);
+    assert!(answer.largest_batch >= Some(347) && probes.len() <= 8, "{}", probes.len());
 }
 
 #[test]

@@ -1,0 +1,105 @@
+"""Measures batchfit against its own targets. Give the parts to run; the default is all."""
+
+from __future__ import annotations
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import MIB, ROOT, batchfit
+
+NOISE = (
+    "2026-01-02T03:04:05.678901Z [rank0]: epoch 3 step {0} loss 0.{0} lr 3.0e-05 "
+    "peak memory 11.2 GiB, 412.7 samples/s\n"
+)
+
+
+def log() -> None:
+    """A log of 1 GB with the failure at its end, and one that is a single line of 100 MB."""
+    failure = (ROOT / "fixtures/logs/pytorch-2x-fragmented.log").read_bytes()
+    lines = "".join(NOISE.format(step) for step in range(10_000, 20_000)).encode()
+    for name, block, size in [("lines", lines, 10**9), ("one line", b"x" * 10**6, 10**8)]:
+        with tempfile.NamedTemporaryFile() as file:
+            while file.tell() < size:
+                file.write(block)
+            file.write(failure)
+            file.flush()
+            cost = batchfit(f"explain {file.name}")
+            rate = file.tell() / cost.wall_seconds / 1e6
+        print(
+            f"log, {size // 10**6} MB of {name}: {rate:.0f} MB/s in "
+            f"{cost.peak_bytes / MIB:.1f} MiB, cause {cost.document['cause']}"
+        )
+
+
+def tuning() -> None:
+    """Whole tunings under 1.5 GiB, each answer then held against GNU time."""
+    for model in ["minilm", "resnet18"]:
+        flags = f"{model} --device cpu --memory 1.5GiB --fraction 1"
+        cost = batchfit(f"tune {flags} --time-budget 1h")
+        probes, answer = cost.document["probes"], cost.document["answer"]
+        largest, each = answer["largest_batch"], answer["bytes_per_sample"]
+        one_pass = next(p for p in probes if p["batch"] == largest)["timing"]["median_seconds"]
+        at, above = (batchfit(f"check {flags} --batch {largest + more}") for more in (0, 4))
+        spare = cost.document["limit"]["cap_bytes"] - at.peak_bytes
+        print(
+            f"{model}: largest {largest}, first failure {answer['failed_batch']}, "
+            f"{each / 1e6:.3f} MB a sample; {len(probes)} probes "
+            f"({sum(p['outcome'] != 'fits' for p in probes)} failed), "
+            f"{sum(p['samples'] for p in probes) / largest:.2f} x L samples, "
+            f"{cost.wall_seconds:.0f} s = {cost.wall_seconds / one_pass:.2f} passes; "
+            f"check at L exits {at.code}, {spare / each:.2f} samples under the cap; "
+            f"at L+4 exits {above.code}"
+        )
+
+
+def meter() -> None:
+    """Throughput under the meter against a bare program, in turns and on one thread."""
+    bare = os.environ.get("BARE", "cargo bench --quiet --bench bare").split()
+    one_thread = os.environ | {"RAYON_NUM_THREADS": "1"}
+    ratios = []
+    for _ in range(7):
+        seconds = float(subprocess.check_output(bare, cwd=ROOT, env=one_thread))
+        run = batchfit("check minilm --device cpu --memory 256MiB --batch 8 --threads 1 --soak 5s")
+        ratios.append(seconds / run.document["probes"][0]["timing"]["median_seconds"])
+    print(
+        f"meter: {statistics.median(ratios):.1%} of the bare throughput "
+        f"(median of 7; from {min(ratios):.1%} to {max(ratios):.1%})"
+    )
+
+
+def repeat() -> None:
+    """One tuning ten times, the last five beside a busy core."""
+    line = "tune minilm --device cpu --memory 256MiB"
+    idle = [batchfit(line).document["answer"]["largest_batch"] for _ in range(5)]
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
+        try:
+            busy = [batchfit(line).document["answer"]["largest_batch"] for _ in range(5)]
+        finally:
+            spinner.kill()
+    print(f"repeat: {idle} idle, {busy} busy")
+
+
+def footprint() -> None:
+    """batchfit's own process, with MiniLM and with a BERT of ten times its parameters."""
+    large = (
+        '{"model_type": "bert", "vocab_size": 30522, "hidden_size": 1024, '
+        '"num_hidden_layers": 16, "num_attention_heads": 16, "intermediate_size": 4096, '
+        '"max_position_embeddings": 512}'
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(large)
+        for name, model, memory in [("MiniLM", "minilm", 128), ("ten times", folder, 920)]:
+            flags = f"--no-weights --device cpu --seq-len 64 --memory {memory}MiB --fraction 1"
+            cost = batchfit(f"tune {model} {flags}")
+            weights = cost.document["probes"][0]["weights_bytes"] / MIB
+            print(f"footprint, {name} ({weights:.0f} MiB): {cost.own_peak_bytes / MIB:.1f} MiB")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (log, tuning, meter, repeat, footprint)}
+    for chosen in sys.argv[1:] or parts:
+        parts[chosen]()
