@@ -18,6 +18,10 @@ pub fn report(evidence: &Evidence) -> AllocationReport {
     let named = |traced: &Traced| with_forecast(traced, evidence.forecast, failure.batch);
     let mut request = trace.request.as_ref().map(named);
     if let Some((request, step)) = request.as_mut().zip(trace.request.as_ref().and_then(|request| request.step)) {
+        if evidence.forecast.is_none() && request.kind == Kind::Scratch {
+            // Nothing shows whether it would have become a tensor, and most requests do.
+            request.kind = Kind::Activation;
+        }
         name_refused(request, evidence.forecast.and_then(|forecast| forecast.tensor(step, failure.batch)));
     }
     let (buffers, request_bytes): (Vec<_>, _) =

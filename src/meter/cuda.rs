@@ -22,7 +22,7 @@ use crate::run::{CardOrder, INDEX_LIMIT, Reading, Refusal, Request, size};
 const SUCCESS: c_int = 0;
 const OUT_OF_MEMORY: c_int = 2;
 const NOT_FOUND: c_int = 500;
-/// The step by which the driver has been seen to grow a pool. It only shapes estimates here.
+/// The step by which the driver has been seen to grow a pool. It is assumed only while the pool bears it out.
 const POOL_STEP_BYTES: u64 = 32 * size::MIB;
 
 static METER: OnceLock<Meter> = OnceLock::new();
@@ -121,6 +121,21 @@ impl Meter {
         OVERHEAD.fetch_max(now, Relaxed).max(now)
     }
 
+    /// Whether the pool, grown to hold `live_bytes`, would take the process over the cap.
+    fn would_pass_cap(&self, live_bytes: u64) -> bool {
+        if footprint(0).saturating_add(live_bytes) < self.cap_bytes.saturating_sub(8 * POOL_STEP_BYTES) {
+            return false;
+        }
+        let reserved = self.reserved_bytes();
+        if live_bytes <= reserved {
+            return false;
+        }
+        // Kernels load on first use, so this near the cap the overhead is read afresh.
+        let step = if self.pool.is_some() && reserved.is_multiple_of(POOL_STEP_BYTES) { POOL_STEP_BYTES } else { 1 };
+        live_bytes > self.cap_bytes
+            || unmetered(|| self.measure_overhead()) + live_bytes.next_multiple_of(step) > self.cap_bytes
+    }
+
     fn refuse(&self, bytes: u64, live_bytes: u64, by_driver: bool) -> ! {
         let (overhead, reserved) = (self.measure_overhead(), self.reserved_bytes());
         let packed = overhead + (live_bytes + bytes).next_multiple_of(POOL_STEP_BYTES).max(reserved);
@@ -193,7 +208,7 @@ unsafe fn allocated(address: *const u64, bytes: usize, allocate: impl FnOnce() -
         stop(Stop::IndexLimit { elements: bytes / width });
     }
     // The pool's own limit is not relied on: an older driver ignores it, and a newer one may round it.
-    if footprint(before).saturating_add(bytes) > meter.cap_bytes {
+    if meter.would_pass_cap(before.saturating_add(bytes)) {
         meter.refuse(bytes, before, false);
     }
     match allocate() {

@@ -66,11 +66,11 @@ fn origin(frames: &[String]) -> Origin {
     let all = |marks: &'static [&'static str]| frames.iter().filter_map(move |frame| after(frame, marks));
     let method = all(&["candle_core::tensor::Tensor::", "candle_core::tensor::Tensor>::"])
         .filter(|name| name != "backward")
-        .last();
+        .next_back();
     let method = method
-        .or_else(|| all(&["candle_core::storage::Storage::"]).last())
+        .or_else(|| all(&["candle_core::storage::Storage::"]).next_back())
         .filter(|name| !name.starts_with("apply_op"));
-    let function = all(&["candle_nn::ops::", "candle_nn::rotary_emb::"]).last();
+    let function = all(&["candle_nn::ops::", "candle_nn::rotary_emb::"]).next_back();
     let tidy = |name: String| {
         name.trim_end_matches("_impl").trim_end_matches("_single_group").trim_end_matches("_with_algo").to_owned()
     };

@@ -48,6 +48,9 @@ pub fn temporary_folder() -> Result<TempDir> {
     made.map_err(Error::file("make a temporary folder in", &parent))
 }
 
+/// Takes a line, and the seconds since the start.
+type OnReply<'a> = &'a mut dyn FnMut(&[u8], f64);
+
 pub struct Launch<'a> {
     pub program: &'a Program,
     pub words: Vec<OsString>,
@@ -62,7 +65,7 @@ pub struct Launch<'a> {
     pub self_limiting: bool,
     pub output: Output,
     /// Takes each line of standard output, which otherwise joins standard error.
-    pub replies: Option<&'a mut dyn FnMut(&[u8], f64)>,
+    pub replies: Option<OnReply<'a>>,
 }
 
 /// What a GPU run may take of the host's memory.
@@ -154,7 +157,7 @@ fn start(launch: &Launch) -> io::Result<(Keeper, [PipeReader; 2])> {
 struct Streams<'a> {
     pipes: [Option<PipeReader>; 2],
     output: Output,
-    replies: Option<&'a mut dyn FnMut(&[u8], f64)>,
+    replies: Option<OnReply<'a>>,
     line: Vec<u8>,
     started: Instant,
 }

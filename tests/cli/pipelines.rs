@@ -65,9 +65,11 @@ fn a_bad_config_says_where() {
 fn files_as_people_save_them_read_like_clean_ones() {
     let place = Place::new().with_job();
     let run = place.read("fixtures/runs/format-1.json");
-    let utf16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let forms: [&dyn Fn(&str) -> Vec<u8>; 3] =
-        [&|text| format!("\u{feff}{text}").into(), &|text| text.replace('\n', "\r\n").into(), &utf16];
+    let forms: [fn(&str) -> Vec<u8>; 3] = [
+        |text| format!("\u{feff}{text}").into(),
+        |text| text.replace('\n', "\r\n").into(),
+        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ];
     for form in forms {
         place.write("batchfit.toml", form(CONFIG));
         assert_eq!(
