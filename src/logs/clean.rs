@@ -50,6 +50,8 @@ pub struct Cleaner {
     json: Vec<u8>,
     /// The last line began like `3: `, as under `srun --label`. One such line alone may be a wrap.
     labelled: bool,
+    /// The part of the last prefix that names its writer.
+    writer: Vec<u8>,
 }
 
 impl Cleaner {
@@ -126,10 +128,14 @@ impl Cleaner {
             false => line,
         };
         let (prefix, rest) = line.split_at(PREFIX.find(line).map_or(0, |found| found.end()));
-        if memchr::memchr3(b'[', b'(', b'|', prefix).is_some() {
-            let container = CONTAINER.find(prefix).map_or(&[][..], |found| found.as_bytes());
-            let process = PROCESS.find_iter(prefix).min_by_key(|found| !found.as_bytes().starts_with(b"rank"));
-            sources.switch_to(container, process.map(|found| found.as_bytes()));
+        // Most lines come from the writer of the last one, under a new time.
+        let writer = if memchr::memchr(b'|', prefix).is_some() { Some(0) } else { memchr::memchr2(b'[', b'(', prefix) };
+        if let Some(writer) = writer.map(|at| &prefix[at..]).filter(|writer| labelled || *writer != self.writer) {
+            writer.clone_into(&mut self.writer);
+            let container = memchr::memchr2(b'|', b'/', writer).and_then(|_| CONTAINER.find(writer));
+            let ranked = memchr::memmem::find(writer, b"rank").and_then(|at| PROCESS.find_at(writer, at));
+            let process = ranked.or_else(|| PROCESS.find(writer)).map(|found| found.as_bytes());
+            sources.switch_to(container.map_or(&[], |found| found.as_bytes()), process);
         }
         sources.push(rest.strip_prefix(b"> ").unwrap_or(rest));
     }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind, packed};
 
 use super::{Findings, RULES, Rule};
 use crate::run::Facts;
@@ -21,6 +21,14 @@ static MARKS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     builder.build(ALL_RULES.iter().map(|(mark, _)| mark)).expect("a few short marks")
 });
 
+/// The same marks for vector instructions, which take only so many at once but clear a block of
+/// ordinary text several times sooner. `None` on a CPU without them.
+static SIEVES: LazyLock<Option<Vec<packed::Searcher>>> = LazyLock::new(|| {
+    let mut marks: Vec<&str> = ALL_RULES.iter().map(|(mark, _)| *mark).collect();
+    marks.sort_unstable();
+    marks.chunks(32).map(packed::Searcher::new).collect()
+});
+
 /// The text around a mark.
 pub struct Scene<'a> {
     /// With no white space, and starting after the same mark's last appearance.
@@ -33,6 +41,23 @@ pub struct Scene<'a> {
 
 fn is_kept(byte: u8) -> bool {
     byte.is_ascii_graphic()
+}
+
+/// Copies the kept bytes of `text` to the start of `buffer`, and counts them. It has no branch on
+/// the text, and its inner loop no bounds check, since every byte of a log passes through here.
+fn squeeze(text: &[u8], buffer: &mut Vec<u8>) -> usize {
+    buffer.resize(buffer.len().max(text.len() + 256), 0);
+    let mut length = 0;
+    for piece in text.chunks(128) {
+        let Some(window) = buffer[length..].first_chunk_mut::<256>() else { break };
+        let mut kept = 0u8;
+        for byte in piece {
+            window[usize::from(kept)] = *byte;
+            kept += u8::from(is_kept(*byte));
+        }
+        length += usize::from(kept);
+    }
+    length
 }
 
 #[derive(Default)]
@@ -110,16 +135,12 @@ impl Sources {
 impl Source {
     /// Fires the rules whose marks start more than `held_back` kept bytes before the end.
     fn search(&mut self, buffer: &mut Vec<u8>, held_back: usize) {
-        buffer.resize(buffer.len().max(self.text.len() + 1), 0);
-        let mut length = 0;
-        for byte in &self.text {
-            buffer[length] = *byte;
-            length += usize::from(is_kept(*byte));
-        }
+        let length = squeeze(&self.text, buffer);
         let tight = str::from_utf8(&buffer[..length]).unwrap_or_default();
         let mut limit = length.saturating_sub(held_back).max(self.searched);
         let (mut kept, mut spaced) = (0, 0);
-        for found in MARKS.find_iter(&tight[self.searched..]) {
+        let clear = SIEVES.as_ref().is_some_and(|sieves| sieves.iter().all(|sieve| sieve.find(tight).is_none()));
+        for found in MARKS.find_iter(if clear { "" } else { &tight[self.searched..] }) {
             let (start, end) = (self.searched + found.start(), self.searched + found.end());
             if start >= limit {
                 break;

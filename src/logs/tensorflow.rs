@@ -88,7 +88,7 @@ fn chunks(scene: &Scene, findings: &mut Findings) {
     else {
         return;
     };
-    let name = format!("{} chunks of {}", (bytes as f64 / each.max(1) as f64).round(), crate::run::size::bytes(each));
+    let name = format!("{} x {}", (bytes as f64 / each.max(1) as f64).round(), crate::run::size::bytes(each));
     facts.holders.push(Total { name, bytes });
     facts.holders.sort_by_key(|holder| std::cmp::Reverse(holder.bytes));
     facts.holders.truncate(MOST_HOLDERS);

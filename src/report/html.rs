@@ -30,12 +30,11 @@ impl Table {
 }
 
 pub fn render(document: &Document) -> io::Result<String> {
-    let drawn = |block| match block {
-        &Block::Figure(ref chart, _) => {
-            Ok((block, charts::svg(chart, Width::Wide)?, charts::svg(chart, Width::Phone)?))
-        }
-        _ => Ok((block, String::new(), String::new())),
+    let drawn = |block: &Block, width| {
+        if let Block::Figure(chart, _) = block { charts::svg(chart, width) } else { Ok(String::new()) }
     };
-    let blocks = document.blocks.iter().map(drawn).collect::<io::Result<_>>()?;
+    let blocks =
+        document.blocks.iter().map(|block| Ok((block, drawn(block, Width::Wide)?, drawn(block, Width::Phone)?)));
+    let blocks = blocks.collect::<io::Result<_>>()?;
     Page { title: &document.title, blocks }.render().map_err(io::Error::other)
 }

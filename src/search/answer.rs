@@ -59,13 +59,13 @@ pub fn within_latency(probe: &Probe, limit_seconds: Option<f64>) -> bool {
 
 /// The smallest batch whose throughput cannot be told from within 5% of the best.
 fn recommend<'a>(passes: &[&'a Probe]) -> Option<&'a Probe> {
-    let best = passes
-        .iter()
-        .filter_map(|probe| probe.timing.as_ref())
-        .map(|timing| timing.low_samples_per_second)
-        .fold(0.0, f64::max);
-    let good_enough = |probe: &&Probe| {
-        probe.timing.as_ref().is_some_and(|timing| timing.high_samples_per_second >= best * (1.0 - PLATEAU))
+    // One timed pass shows no spread of its own. On a shared machine it is about this much.
+    const LONE_PASS_NOISE: f64 = 0.1;
+    let spread = |probe: &Probe| {
+        let timing = probe.timing.as_ref()?;
+        let noise = if timing.passes == 1 && timing.clock == Clock::Passes { LONE_PASS_NOISE } else { 0.0 };
+        Some((timing.low_samples_per_second * (1.0 - noise), timing.high_samples_per_second * (1.0 + noise)))
     };
-    passes.iter().copied().find(good_enough)
+    let best = passes.iter().filter_map(|probe| spread(probe)).map(|(low, _)| low).fold(0.0, f64::max);
+    passes.iter().copied().find(|probe| spread(probe).is_some_and(|(_, high)| high >= best * (1.0 - PLATEAU)))
 }

@@ -24,7 +24,7 @@ const FLAT_BATCH: u64 = 1024;
 pub struct Search<'a> {
     pub tuning: &'a Tuning,
     pub cap_bytes: u64,
-    /// Readings are noisy and probes are dear, so the bracket may close at 1%.
+    /// Readings are noisy and probes are dear, so the bracket may close at 0.5%.
     pub wrapped: bool,
     /// Tensors must stay under the 32-bit index limit.
     pub index_limited: bool,
@@ -124,7 +124,7 @@ impl Search<'_> {
             let untried = |batch: &u64| *batch <= top && probes.iter().all(|probe| probe.batch != *batch);
             return self.tuning.batches.iter().copied().filter(untried).min();
         }
-        let tolerance = if self.wrapped { (low / 100).max(1) } else { 1 };
+        let tolerance = if self.wrapped { (low / 200).max(1) } else { 1 };
         let closed = bracket.failure.is_some_and(|failure| failure.batch - low <= tolerance);
         // Every step towards the boundary of a time-out would wait that long again.
         let hung = bracket.limited_by() == LimitedBy::Timeout;

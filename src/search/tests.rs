@@ -166,7 +166,7 @@ fn a_drop_in_resident_memory_does_not_spoil_the_slope() {
     let (answer, _) = on_curve(&wrapped, curve);
     assert!(answer.largest_batch >= Some(347) && answer.bytes_per_sample.unwrap().abs_diff(2 * MIB) < MIB / 20);
     let (answer, probes) = on_curve(&Search { traced_bytes_per_sample: Some(2 * MIB), ..wrapped }, curve);
-    assert!(answer.largest_batch >= Some(347) && probes.len() <= 8, "{}", probes.len());
+    assert!(answer.largest_batch >= Some(347) && probes.len() <= 9, "{}", probes.len());
 }
 
 #[test]

@@ -31,6 +31,14 @@ pub fn read(path: &Path) -> Result<Value> {
             rope.into_iter().filter(|(name, _)| ["rope_theta", "partial_rotary_factor"].contains(&name.as_str())),
         );
     }
+    for value in fields.values_mut() {
+        // Some tools write 768 as 768.0.
+        if let Some(whole) =
+            value.as_f64().filter(|number| value.is_f64() && number.fract() == 0.0 && (0.0..1e15).contains(number))
+        {
+            *value = (whole as u64).into();
+        }
+    }
     let irrelevant = ["label2id", "_name_or_path", "transformers_version"];
     fields.retain(|name, value| !value.is_null() && !irrelevant.contains(&name.as_str()));
     Ok(fields.into())

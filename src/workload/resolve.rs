@@ -121,7 +121,15 @@ fn not_on_hub(name: &str, revision: Option<&str>, repository: &Repository) -> cr
 fn from_config(name: &str, config: Value, input: Input, weights: &dyn Fn() -> Result<Vec<PathBuf>>) -> Result<Found> {
     let family = families::recognise(name, &config)?;
     let takes = (family.takes)(&config).map_err(|error| {
-        bad_input!("the {CONFIG} of {name} is not a usable {} configuration: {error}", family.title)
+        {
+            // With RUST_BACKTRACE set, candle puts a backtrace after the first line.
+            let why = error.to_string();
+            bad_input!(
+                "the {CONFIG} of {name} is not a usable {} configuration: {}",
+                family.title,
+                why.lines().next().unwrap_or_default()
+            )
+        }
     })?;
     let input = takes.settle(name, input)?;
     let weights = weights()?;

@@ -39,7 +39,7 @@ fn bad_flags_name_the_cause_and_the_fix() {
 
 #[test]
 fn damaged_checkpoints_say_what_is_wrong() {
-    let place = Place::new();
+    let place = Place::new().with("RUST_BACKTRACE", "1");
     let config = place.read("fixtures/models/bert/config.json");
     let weights = std::fs::read(place.path("fixtures/models/bert/model.safetensors")).unwrap();
     let (wider, other) =
@@ -54,7 +54,7 @@ fn damaged_checkpoints_say_what_is_wrong() {
     ] {
         place.checkpoint("bert", "model");
         place.write(&format!("model/{file}"), contents);
-        place.run("tune ./model --out out").exits(2).says(words);
+        assert!(!place.run("tune ./model --out out").exits(2).says(words).stderr.contains("_start"));
         assert!(!place.path("out").exists());
     }
     place.checkpoint("bert", "model");

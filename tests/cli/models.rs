@@ -49,7 +49,7 @@ fn generated_weights_take_what_real_ones_do() {
 #[test]
 fn generation_counts_its_cache() {
     let place = Place::new();
-    let config = r#"{"model_type": "llama", "vocab_size": 64, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 12, "num_attention_heads": 2}"#;
+    let config = r#"{"model_type": "llama", "vocab_size": 64, "hidden_size": 64.0, "intermediate_size": 64, "num_hidden_layers": 12, "num_attention_heads": 2}"#;
     place.write("config.json", config);
     let run = place.run("check config.json --seq-len 4 --new-tokens 8 --batch 2 --json").exits(0).json();
     assert_eq!(

@@ -41,7 +41,8 @@ pub fn timeline(report: &AllocationReport) -> Option<Chart> {
         .filter(|(from, to, _)| to - from >= longest / 3.0)
         .map(|(from, to, name)| (from.midpoint(to), name))
         .collect();
-    match named.is_empty() {
+    // In a very long pass, as in generation, too few points are left of each layer to place it.
+    match named.is_empty() || x.high > 8000.0 {
         true => x.name = "one pass, by op".into(),
         false => x.ticks = named,
     }

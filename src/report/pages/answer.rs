@@ -188,6 +188,16 @@ pub fn scope(run: &Run) -> Option<String> {
         .and_then(|probe| probe.timing.as_ref())
         .filter(|timing| timing.clock == Clock::WholeProcess);
     let whole = whole.map(|_| "Throughput is of the whole process, start-up included; print `batchfit: samples=N seconds=S` for a true one.".to_owned());
+    let passed = run.pass_at(answer.largest_batch);
+    let method = passed.and_then(|probe| probe.peak_method).map(|method| format!("The peak is {}.", method.words()));
+    let waiting =
+        passed.filter(|probe| probe.script.is_some()).and_then(|probe| probe.timing.as_ref()).and_then(|timing| {
+            Some(format!(
+                "Each step of {} waits {} for its input.",
+                seconds(timing.median_seconds),
+                seconds(timing.input_seconds?)
+            ))
+        });
     let cpu = run.device.is_cpu().then(|| "A CPU result does not predict a GPU's.".to_owned());
-    Some([cost, if_free, Some(covers), whole, cpu].into_iter().flatten().collect::<Vec<_>>().join(" "))
+    Some([cost, method, if_free, Some(covers), waiting, whole, cpu].into_iter().flatten().collect::<Vec<_>>().join(" "))
 }

@@ -95,9 +95,7 @@ pub fn comparison(runs: &[Run], depth: Depth) -> Document {
         if let Some(report) = one.allocation_report.as_ref().filter(|_| one.answer.largest_batch.is_none()) {
             allocations::section(&mut page, one, report, Depth::Brief);
         }
-        if depth == Depth::Full {
-            settings::section(&mut page, one);
-        }
+        settings::section(&mut page, one);
     }
     page
 }

@@ -83,16 +83,9 @@ fn gates(gates: &[Gate]) -> Table {
 
 fn measurements(page: &mut Document, run: &Run) {
     page.heading("Measurements");
-    let method = run
-        .probes
-        .iter()
-        .find_map(|probe| probe.peak_method)
-        .map_or(String::new(), |method| format!(" The peak is {}.", method.words()));
     page.figure(
         charts::memory(run),
-        &format!(
-            "Each point is a fresh process. A cross shows where a probe was stopped; it may have needed more.{method}"
-        ),
+        "Each point is a fresh process. A cross shows where a probe was stopped; it may have needed more.",
     );
     page.figure(charts::throughput(run), "Where the line goes flat, a larger batch costs memory and latency and gains nothing. Differences within the bars are noise.");
     if let Some(chart) = charts::latency(run) {
