@@ -45,10 +45,10 @@ pub struct Context {
 pub fn execute(plans: &[Plan], destination: &Destination, context: &Context) -> Result<(Vec<Run>, PathBuf)> {
     destination.refuse_earlier_run()?;
     let jobs = prepare::all(plans, context)?;
+    interrupt::catch().map_err(crate::run::Error::system("watch for signals"))?;
     let several = jobs.iter().any(|job| job.run.workload.name != jobs[0].run.workload.name);
     let folder =
         Folder::claim(destination, if several { "checks" } else { folder::short_name(&jobs[0].run.workload) })?;
-    interrupt::catch().map_err(crate::run::Error::system("watch for signals"))?;
     let names = folder::names(&jobs.iter().map(|job| &job.run).collect::<Vec<_>>());
     let mut runs: Vec<Run> = Vec::new();
     for (job, name) in jobs.into_iter().zip(&names) {

@@ -52,6 +52,8 @@ pub struct Cleaner {
     labelled: bool,
     /// The part of the last prefix that names its writer.
     writer: Vec<u8>,
+    /// The last prefix that had to be searched for.
+    prefix: Vec<u8>,
 }
 
 impl Cleaner {
@@ -116,6 +118,23 @@ impl Cleaner {
         self.strip_prefixes(&bare, sources);
     }
 
+    /// Most lines have the last one's prefix with other digits, and then a word that starts no prefix.
+    fn prefix_length(&mut self, line: &[u8]) -> usize {
+        if let Some((start, rest @ [first, a, b, c, ..])) = line.split_at_checked(self.prefix.len()) {
+            let alike = start
+                .iter()
+                .zip(&self.prefix)
+                .fold(true, |all, (new, old)| all & (new == old || new.is_ascii_digit() & old.is_ascii_digit()));
+            let word = first.is_ascii_alphabetic() && [a, b, c].iter().all(|letter| letter.is_ascii_lowercase());
+            if alike && word && !rest.starts_with(b"std") && memchr::memchr(b'|', rest).is_none() {
+                return start.len();
+            }
+        }
+        let length = PREFIX.find(line).map_or(0, |found| found.end());
+        line[..length].clone_into(&mut self.prefix);
+        length
+    }
+
     fn strip_prefixes(&mut self, line: &[u8], sources: &mut Sources) {
         let indent = line.iter().take(3).take_while(|byte| **byte == b' ').count();
         let digits = line[indent..].iter().take(5).take_while(|byte| byte.is_ascii_digit()).count();
@@ -127,7 +146,7 @@ impl Cleaner {
             }
             false => line,
         };
-        let (prefix, rest) = line.split_at(PREFIX.find(line).map_or(0, |found| found.end()));
+        let (prefix, rest) = line.split_at(self.prefix_length(line));
         // Most lines come from the writer of the last one, under a new time.
         let writer = if memchr::memchr(b'|', prefix).is_some() { Some(0) } else { memchr::memchr2(b'[', b'(', prefix) };
         if let Some(writer) = writer.map(|at| &prefix[at..]).filter(|writer| labelled || *writer != self.writer) {

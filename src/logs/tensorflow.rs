@@ -139,9 +139,19 @@ fn sizeless(context: &str, findings: &mut Findings) {
 
 fn usage(scene: &Scene, findings: &mut Findings) {
     let spaced = String::from_utf8_lossy(scene.spaced);
-    let rows = pattern!(r"(?m)^\s*SIZE from (\S+)").captures_iter(spaced.split("Remaining").next().unwrap_or_default());
-    let mut holders: Vec<Total> = Vec::new();
-    for (bytes, name) in rows.filter_map(|row| Some((figures::bytes(&row[1])?, row[2].to_owned()))) {
+    let (mut holders, mut row): (Vec<Total>, _) = (Vec::new(), String::new());
+    for line in spaced.split("Remaining").next().unwrap_or_default().lines() {
+        // A row that a wrap has cut goes on in the next line.
+        if !row.starts_with(|c: char| c.is_ascii_digit())
+            || row.len() > 20
+            || pattern!(r"^\s*SIZE from").is_match(line) && row.contains('B')
+        {
+            row.clear();
+        }
+        row.extend(line.split_whitespace());
+        let Some(parts) = pattern!(r"^SIZEfrom(.+)").captures(&row) else { continue };
+        let (bytes, name) = (figures::bytes(&parts[1]).unwrap_or(0), parts[2].to_owned());
+        row.clear();
         match holders.iter_mut().find(|holder| holder.name == name) {
             Some(holder) => holder.bytes = holder.bytes.saturating_add(bytes),
             None => holders.push(Total { name, bytes }),

@@ -13,6 +13,8 @@ use super::{field, kib_field};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Resident {
     pub parent: u32,
+    /// Set by whoever has asked [`is_fork`].
+    pub forked: bool,
     pub now_bytes: u64,
     pub peak_bytes: u64,
 }
@@ -22,6 +24,7 @@ pub fn resident(pid: u32) -> Option<Resident> {
     let status = String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/status")).ok()?).into_owned();
     Some(Resident {
         parent: field(&status, "PPid")? as u32,
+        forked: false,
         now_bytes: kib_field(&status, "VmRSS")?,
         peak_bytes: kib_field(&status, "VmHWM")?,
     })

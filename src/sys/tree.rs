@@ -44,7 +44,9 @@ impl Tree {
     fn look(&self) -> Vec<(u32, Resident)> {
         let mut found: Vec<(u32, Resident)> = Vec::new();
         for pid in process::descendants(self.keeper) {
-            let Some(own) = process::resident(pid) else { continue };
+            // Read first: a fork may start its program at any moment, and then no longer looks like one.
+            let forked = !self.members.contains_key(&pid) && process::is_fork(pid);
+            let Some(own) = process::resident(pid).map(|own| Resident { forked, ..own }) else { continue };
             let borrowed = found.iter().find(|(other, _)| *other == own.parent).is_some_and(|(_, parent)| {
                 // The second reading catches a child that started its program after the first.
                 let stale = || process::resident(pid).is_none_or(|again| again.peak_bytes < own.peak_bytes);
@@ -69,8 +71,7 @@ impl Tree {
             // A mark that has fallen is that of a new program.
             if self.members.get(&pid).is_none_or(|member| resident.peak_bytes < member.high_water_bytes / 2) {
                 // What a fork starts with is its parent's, and has been counted there.
-                let parent =
-                    found.iter().find(|(other, _)| *other == resident.parent).filter(|_| process::is_fork(pid));
+                let parent = found.iter().find(|(other, _)| *other == resident.parent).filter(|_| resident.forked);
                 let sampled_peak_bytes = parent.map_or(0, |(_, parent)| parent.peak_bytes.min(resident.peak_bytes));
                 self.members
                     .insert(pid, Member { started: process::start_time(pid), high_water_bytes: 0, sampled_peak_bytes });

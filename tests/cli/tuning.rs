@@ -38,6 +38,7 @@ fn a_search_that_stops_early_gives_a_lower_bound() {
     let answer = &place.run("tune --memory 256MiB --batches 8,1,4 --json").exits(0).json()["answer"];
     assert_eq!((number(&answer["largest_batch"]), &answer["limited_by"]), (8, &"max_batch".into()));
     assert!((60..80).contains(&number(&answer["predicted_limit"])));
+    place.run("tune --memory 64MiB --batches 64").exits(1).says("No batch that was tried fits");
     let done = place.run("tune --max-batch 3 --print largest").exits(0).says("only a lower bound");
     assert_eq!(done.stdout, "3\n");
     assert_eq!(place.run("tune --time-budget 1ms --json").exits(0).json()["answer"]["limited_by"], "time_budget");

@@ -75,6 +75,9 @@ fn of_nothing(run: &Run) -> String {
                 need(run)
             )
         }
+        (LimitedBy::Memory, None) if run.answer.failed_batch > Some(1) => {
+            format!("No batch that was tried fits on {device} under the cap of {cap}: batch {batch} {}.", need(run))
+        }
         (LimitedBy::Memory, None) => {
             format!("Nothing fits on {device} under the cap of {cap}: batch {batch} {}.", need(run))
         }
