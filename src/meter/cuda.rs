@@ -138,6 +138,16 @@ impl Meter {
 
     fn refuse(&self, bytes: u64, live_bytes: u64, by_driver: bool) -> ! {
         let (overhead, reserved) = (self.measure_overhead(), self.reserved_bytes());
+        let peak = LIVE_PEAK.load(Relaxed);
+        if !by_driver && live_bytes.saturating_add(bytes) < peak {
+            // The pool has held more than this. It is a kernel, loaded since, that passed the cap.
+            stop(Stop::Memory(Refusal {
+                request_bytes: None,
+                live_bytes: peak,
+                needed_bytes: overhead + reserved,
+                by_device: false,
+            }));
+        }
         let packed = overhead + (live_bytes + bytes).next_multiple_of(POOL_STEP_BYTES).max(reserved);
         let by_device = by_driver
             && packed <= self.cap_bytes

@@ -64,9 +64,8 @@ fn origin(frames: &[String]) -> Origin {
         Some(rest.split(|c: char| !c.is_alphanumeric() && c != '_').next()?.to_owned()).filter(|name| !name.is_empty())
     };
     let all = |marks: &'static [&'static str]| frames.iter().filter_map(move |frame| after(frame, marks));
-    let method = all(&["candle_core::tensor::Tensor::", "candle_core::tensor::Tensor>::"])
-        .filter(|name| name != "backward")
-        .next_back();
+    let method =
+        all(&["candle_core::tensor::Tensor::", "candle_core::tensor::Tensor>::"]).rfind(|name| name != "backward");
     let method = method
         .or_else(|| all(&["candle_core::storage::Storage::"]).next_back())
         .filter(|name| !name.starts_with("apply_op"));

@@ -55,7 +55,7 @@ impl CardWatch {
             // In a container our processes are listed under numbers that mean nothing here, or not at all.
             let neighbour = |pid: u32| {
                 watched.card.processes.iter().any(|old| old.pid == pid)
-                    || !ours.contains(&pid) && process::start_time(pid).is_some()
+                    || !ours.contains(&pid) && process::name(pid).is_some()
             };
             let unexplained = |card: &Device| {
                 let known: u64 = card

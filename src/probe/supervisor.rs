@@ -17,7 +17,7 @@ use super::cards::CardWatch;
 use super::output::{Output, Printed};
 use crate::device;
 use crate::run::{Device, Error, KEEPER_VARIABLE, Memory, Outcome, Probe, Request, Result, bad_input, size};
-use crate::sys::keeper::Farewell;
+use crate::sys::keeper::{Fallback, Farewell};
 use crate::sys::{interrupt, tree::Tree};
 
 /// The file in a probe's folder that tells the keeper what to run.
@@ -197,6 +197,7 @@ pub fn supervise(launch: Launch) -> Result<Watched> {
     std::fs::write(&words, serde_json::to_vec(&launch.words).unwrap_or_default())
         .map_err(Error::file("write", &words))?;
     let mut cards = CardWatch::of(launch.cards);
+    let fallback = Fallback::new().map_err(Error::system("adopt a probe's processes"))?;
     let (mut keeper, pipes) = start(&launch).map_err(Error::system("start a probe"))?;
     let started = Instant::now();
     let mut streams =
@@ -249,11 +250,9 @@ pub fn supervise(launch: Launch) -> Result<Watched> {
             ));
         }
         _ => {
-            tree.end_all();
-            keeper
-                .child
-                .wait()
-                .map_or(libc::SIGKILL, |status| if status.success() { libc::SIGKILL } else { status.into_raw() })
+            let status = keeper.child.wait().ok().filter(|status| !status.success());
+            fallback.end_orphans();
+            status.map_or(libc::SIGKILL, ExitStatus::into_raw)
         }
     };
     // A pipe holds 1 MiB at most, so this ends even if a stranger has been given its other end.

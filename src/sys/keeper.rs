@@ -15,8 +15,11 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
+use nix::errno::Errno;
 use nix::sys::prctl;
 use nix::sys::signal::Signal;
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::process;
@@ -107,4 +110,29 @@ fn reap(first: u32) -> Farewell {
 
 fn end_descendants() {
     process::descendants(std::process::id()).into_iter().for_each(process::end);
+}
+
+/// batchfit's own hold on a probe, for when the keeper itself is killed: orphans then come to this process.
+pub struct Fallback {
+    /// A program that uses the library may have children of its own.
+    others: Vec<u32>,
+}
+
+impl Fallback {
+    /// Call it before the keeper starts.
+    pub fn new() -> io::Result<Self> {
+        prctl::set_child_subreaper(true)?;
+        Ok(Self { others: process::children(std::process::id()) })
+    }
+
+    /// Call it once the keeper has been waited for. Each orphan that ends hands its children on.
+    pub fn end_orphans(&self) {
+        let next = || process::children(std::process::id()).into_iter().find(|pid| !self.others.contains(pid));
+        while let Some(orphan) = next() {
+            process::end(orphan);
+            if waitpid(Pid::from_raw(orphan as i32), None).is_err_and(|error| error != Errno::EINTR) {
+                break;
+            }
+        }
+    }
 }

@@ -50,7 +50,7 @@ pub fn descendants(pid: u32) -> Vec<u32> {
     found
 }
 
-fn children(pid: u32) -> Vec<u32> {
+pub fn children(pid: u32) -> Vec<u32> {
     let entries = |dir: String| fs::read_dir(dir).into_iter().flatten().flatten();
     if fs::exists("/proc/thread-self/children").unwrap_or(false) {
         let lists =
@@ -62,11 +62,6 @@ fn children(pid: u32) -> Vec<u32> {
     // Some kernels are built without that file.
     let all = entries("/proc".into()).filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     all.filter(|other| stat_field(*other, 4) == Some(pid.into())).collect()
-}
-
-/// When the process started. With its number, this names it for good.
-pub fn start_time(pid: u32) -> Option<u64> {
-    stat_field(pid, 22)
 }
 
 /// Whether the process is still the copy that `fork` made, and has not started a program of its own.

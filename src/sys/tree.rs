@@ -10,7 +10,6 @@ const PSS_DUTY: u32 = 8;
 
 #[derive(Clone, Copy, Default)]
 struct Member {
-    started: Option<u64>,
     high_water_bytes: u64,
     /// The most that it held in any sample that went into a sum.
     sampled_peak_bytes: u64,
@@ -73,8 +72,7 @@ impl Tree {
                 // What a fork starts with is its parent's, and has been counted there.
                 let parent = found.iter().find(|(other, _)| *other == resident.parent).filter(|_| resident.forked);
                 let sampled_peak_bytes = parent.map_or(0, |(_, parent)| parent.peak_bytes.min(resident.peak_bytes));
-                self.members
-                    .insert(pid, Member { started: process::start_time(pid), high_water_bytes: 0, sampled_peak_bytes });
+                self.members.insert(pid, Member { high_water_bytes: 0, sampled_peak_bytes });
             }
             let member = self.members.entry(pid).or_default();
             member.high_water_bytes = member.high_water_bytes.max(resident.peak_bytes);
@@ -140,14 +138,5 @@ impl Tree {
 
     pub fn peak_of(&self, pid: u32) -> Option<u64> {
         self.members.get(&pid).map(|member| member.high_water_bytes)
-    }
-
-    /// Ends every process that was seen, for when the keeper itself was killed.
-    pub fn end_all(&self) {
-        for (pid, member) in &self.members {
-            if member.started.is_some() && process::start_time(*pid) == member.started {
-                process::descendants(*pid).into_iter().chain([*pid]).for_each(process::end);
-            }
-        }
     }
 }

@@ -58,6 +58,11 @@ fn a_killed_worker_or_keeper_is_a_failure_and_not_memory() {
 }
 
 #[test]
+fn a_daemon_is_ended_even_if_the_keeper_dies_at_its_birth() {
+    Place::new().run("check --batch 1 -- sh -c 'setsid sleep 100 & kill -9 $PPID'").exits(3);
+}
+
+#[test]
 fn a_closed_pipe_ends_it_quietly() {
     let place = Place::new();
     let (reader, writer) = std::io::pipe().unwrap();
