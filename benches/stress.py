@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from measure import BATCHFIT, ROOT
+from cost import BATCHFIT, ROOT
 
 KILLS = 200
 MODEL = [str(ROOT / "fixtures/models/bert"), "--seq-len", "16", "--memory", "32MiB"]

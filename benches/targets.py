@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import MIB, ROOT, batchfit
+from cost import MIB, ROOT, batchfit
 
 NOISE = (
     "2026-01-02T03:04:05.678901Z [rank0]: epoch 3 step {0} loss 0.{0} lr 3.0e-05 "
