@@ -60,7 +60,7 @@ pub fn start(device: &Device, detail: Detail, until: Option<Refusal>) {
     let census = unmetered(|| Census { on_card: !device.is_cpu(), model_thread: thread(), ..Census::default() });
     *CENSUS.lock().unwrap_or_else(PoisonError::into_inner) = Some(census);
     ON.store(true, Ordering::SeqCst);
-    let specimens = Specimen::one_of_each_dtype(device).unwrap_or_default();
+    let specimens = Specimen::collection(device).unwrap_or_default();
     with(|census| {
         census.until = until;
         if detail == Detail::Named {

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use candle_core::{DType, Device, Tensor};
+use candle_core::{DType, Device, Tensor, Var};
 
 const WORD: usize = size_of::<usize>();
 const MOST_DIMS: usize = 8;
@@ -47,10 +47,13 @@ impl Blocks {
             .map(|(start, bytes)| (*start, *bytes))
             .find(|(start, bytes)| (*start..start + bytes).contains(&address))
     }
+}
 
-    fn offset_of(&self, block: usize, wanted: impl Fn(usize) -> bool) -> Option<usize> {
-        (0..*self.0.get(&block)?).step_by(WORD).find(|offset| self.word(block, *offset).is_some_and(&wanted))
-    }
+/// The offset at which `holds` is true of every specimen, unless there are two. Padding can keep a
+/// stale copy of a field, and nothing would tell that from the field itself.
+fn only_offset<T>(specimens: &[T], bytes: usize, holds: impl Fn(&T, usize) -> bool) -> Option<usize> {
+    let mut found = (0..bytes).filter(|offset| specimens.iter().all(|one| holds(one, *offset)));
+    found.next().filter(|_| found.next().is_none())
 }
 
 /// A tensor of known shape and dtype, and the addresses of its parts.
@@ -63,22 +66,31 @@ pub struct Specimen {
 }
 
 impl Specimen {
-    pub fn one_of_each_dtype(device: &Device) -> candle_core::Result<Vec<Self>> {
-        let make = |dtype| {
+    /// Each dtype, made in several ways, since each way leaves other litter in the padding.
+    pub fn collection(device: &Device) -> candle_core::Result<Vec<Self>> {
+        let elements: usize = KNOWN_SHAPE.iter().product();
+        let mut tensors = Vec::new();
+        for dtype in DTYPES {
             // Spare capacity tells the list's length from its capacity.
             let mut dims = Vec::with_capacity(MOST_DIMS + 1);
             dims.extend(KNOWN_SHAPE);
-            let tensor = Tensor::zeros(dims, dtype, device)?;
-            let storage = std::ptr::from_ref(&*tensor.storage_and_layout().0) as usize;
-            Ok(Self {
-                dtype,
-                inner: inner_address(&tensor),
-                dims: tensor.dims().as_ptr() as usize,
-                storage,
-                _tensor: tensor,
-            })
-        };
-        DTYPES.into_iter().map(make).collect()
+            let zeros = Tensor::zeros(dims, dtype, device)?;
+            let bytes = vec![0; elements * dtype.size_in_bytes()];
+            tensors.extend([
+                zeros.copy()?,
+                Tensor::from_raw_buffer(&bytes, dtype, &KNOWN_SHAPE, device)?,
+                Tensor::zeros(elements, dtype, device)?.reshape(&KNOWN_SHAPE)?,
+                Var::zeros(elements, dtype, device)?.reshape(&KNOWN_SHAPE)?,
+                zeros,
+            ]);
+        }
+        Ok(tensors.into_iter().map(Self::of).collect())
+    }
+
+    fn of(tensor: Tensor) -> Self {
+        let storage = std::ptr::from_ref(&*tensor.storage_and_layout().0) as usize;
+        let (inner, dims) = (inner_address(&tensor), tensor.dims().as_ptr() as usize);
+        Self { dtype: tensor.dtype(), inner, dims, storage, _tensor: tensor }
     }
 }
 
@@ -121,11 +133,13 @@ impl Offsets {
         let first = specimens.first()?;
         let (header, header_bytes) = blocks.containing(first.inner)?;
         let (storage, storage_bytes) = blocks.containing(first.storage)?;
-        let inner = first.inner - header;
-        let dims = blocks.offset_of(header, |word| word == first.dims)?;
-        let holds_dtype = |offset: &usize| {
-            specimens.iter().all(|one| blocks.read(one.inner - inner, *offset) == Some(one.dtype as u8))
-        };
+        let (inner, guarded) = (first.inner - header, first.storage - storage);
+        let in_header = |one: &Specimen, offset| blocks.word(one.inner - inner, offset);
+        let in_storage = |one: &Specimen, offset| blocks.word(one.storage - guarded, offset);
+        let dims = only_offset(specimens, header_bytes, |one, at| in_header(one, at) == Some(one.dims))?;
+        let buffer = only_offset(specimens, storage_bytes, |one, at| {
+            in_storage(one, at).and_then(&buffer_bytes) == Some((elements * one.dtype.size_in_bytes()) as u64)
+        })?;
         let offsets = Self {
             header_bytes,
             storage_bytes,
@@ -133,13 +147,15 @@ impl Offsets {
             dims,
             rank: [dims + WORD, dims.checked_sub(WORD)?]
                 .into_iter()
-                .find(|offset| blocks.word(header, *offset) == Some(KNOWN_SHAPE.len()))?,
-            dtype: (inner..header_bytes).find(holds_dtype)?,
-            storage: blocks.offset_of(header, |word| word == storage)?,
-            buffer: blocks.offset_of(storage, |word| {
-                buffer_bytes(word) == Some((elements * first.dtype.size_in_bytes()) as u64)
+                .find(|at| specimens.iter().all(|one| in_header(one, *at) == Some(KNOWN_SHAPE.len())))?,
+            dtype: only_offset(specimens, header_bytes, |one, at| {
+                blocks.read(one.inner - inner, at) == Some(one.dtype as u8)
             })?,
-            length: blocks.offset_of(storage, |word| word == elements)?,
+            storage: only_offset(specimens, header_bytes, |one, at| in_header(one, at) == Some(one.storage - guarded))?,
+            buffer,
+            length: (0..storage_bytes)
+                .filter(|at| specimens.iter().all(|one| in_storage(one, *at) == Some(elements)))
+                .min_by_key(|at| at.abs_diff(buffer))?,
         };
         let reads_back = |one: &Specimen| {
             let read = offsets.read(blocks, one.inner - inner, &buffer_bytes);
@@ -163,5 +179,17 @@ impl Offsets {
         let length = blocks.word(storage, self.length)? as u64;
         let covers = elements == length && elements.checked_mul(dtype.size_in_bytes() as u64)? <= buffer_bytes(buffer)?;
         covers.then_some(Header { shape, dtype, storage, buffer })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stale_copy_of_a_field_is_never_taken_for_it() {
+        let find = |specimens: &[([u8; 3], u8)]| only_offset(specimens, 3, |(bytes, tag), at| bytes[at] == *tag);
+        assert_eq!(find(&[([4, 0, 4], 4), ([7, 0, 7], 7)]), None);
+        assert_eq!(find(&[([4, 0, 4], 4), ([7, 0, 7], 7), ([9, 0, 4], 4)]), Some(2));
     }
 }
