@@ -24,7 +24,7 @@ const FLAT_BATCH: u64 = 1024;
 pub struct Search<'a> {
     pub tuning: &'a Tuning,
     pub cap_bytes: u64,
-    /// Readings are noisy and probes are dear, so the bracket may close at 0.5%.
+    /// Readings are noisy and probes are dear, so the bracket may close at a little under 1%.
     pub wrapped: bool,
     /// Tensors must stay under the 32-bit index limit.
     pub index_limited: bool,
@@ -124,7 +124,7 @@ impl Search<'_> {
             let untried = |batch: &u64| *batch <= top && probes.iter().all(|probe| probe.batch != *batch);
             return self.tuning.batches.iter().copied().filter(untried).min();
         }
-        let tolerance = if self.wrapped { (low / 200).max(1) } else { 1 };
+        let tolerance = if self.wrapped { (low / 128).max(1) } else { 1 };
         let closed = bracket.failure.is_some_and(|failure| failure.batch - low <= tolerance);
         // Every step towards the boundary of a time-out would wait that long again.
         let hung = bracket.limited_by() == LimitedBy::Timeout;
@@ -172,8 +172,10 @@ impl Search<'_> {
         // A failure ends early and shows the overhead at full size, so the first aim is one too high.
         let aim = match (bracket.failure, self.wrapped) {
             (None, false) => predicted + u64::from(predictor.counted),
-            (None, true) if predicted > low + tolerance => predicted,
-            (None, true) => low + tolerance,
+            (None, true) if predicted < low + tolerance => low + tolerance,
+            // A command's failure shows nothing, so it is only worth having once a pass has come close.
+            (None, true) if predicted - low <= low / 10 => predicted + tolerance,
+            (None, true) => predicted,
             (Some(failure), _) if predicted > failure.batch + failure.batch / 4 => return None,
             (Some(failure), _) => predicted.min(failure.batch.saturating_sub(tolerance)).max(low + tolerance),
         };

@@ -170,6 +170,19 @@ fn a_drop_in_resident_memory_does_not_spoil_the_slope() {
 }
 
 #[test]
+fn a_command_does_not_creep_up_on_its_boundary() {
+    let tuning = Tuning::default();
+    let dear_passes = |seed| {
+        let noisy = curve(6, MIB / 2, seed);
+        let (_, probes) = on_curve(&Search { wrapped: true, ..search(&tuning, FIXED + 700 * MIB) }, |batch| {
+            noisy(batch) + 3 * MIB / 2 * batch
+        });
+        probes.iter().filter(|probe| probe.fits() && probe.batch > 300).count()
+    };
+    assert!((0..100).map(dear_passes).sum::<usize>() <= 250);
+}
+
+#[test]
 fn flat_memory_stops_a_command() {
     let tuning = Tuning::default();
     let (answer, probes) = on_curve(&Search { wrapped: true, ..search(&tuning, 2 * FIXED) }, |_| FIXED);
