@@ -33,12 +33,16 @@ def high_water_bytes(pid: int) -> int:
         return 0
 
 
-def batchfit(line: str) -> Cost:
+def batchfit(line: str, **environment: str) -> Cost:
     """Run `batchfit LINE --json` under GNU time, in a folder that is thrown away."""
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
         words = ["/usr/bin/time", "-q", "-f", "%e %M", "-o", "time", BATCHFIT, *line.split()]
         timer = subprocess.Popen(
-            [*words, "--json"], cwd=folder, stdout=output, stderr=subprocess.DEVNULL
+            [*words, "--json"],
+            cwd=folder,
+            env=os.environ | environment,
+            stdout=output,
+            stderr=subprocess.DEVNULL,
         )
         own = 0
         while timer.poll() is None:

@@ -73,11 +73,17 @@ def meter() -> None:
 
 def repeat() -> None:
     """One tuning ten times, the last five beside a busy core."""
-    line = "tune minilm --device cpu --memory 256MiB"
-    idle = [batchfit(line).document["answer"]["largest_batch"] for _ in range(5)]
+
+    def largest(turn: int) -> int:
+        # The length of a path must not move the answer either.
+        with tempfile.TemporaryDirectory(prefix="x" * 16 * turn) as folder:
+            run = batchfit("tune minilm --device cpu --memory 512MiB", TMPDIR=folder)
+        return int(run.document["answer"]["largest_batch"])
+
+    idle = [largest(turn) for turn in range(5)]
     with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as spinner:
         try:
-            busy = [batchfit(line).document["answer"]["largest_batch"] for _ in range(5)]
+            busy = [largest(turn) for turn in range(5)]
         finally:
             spinner.kill()
     print(f"repeat: {idle} idle, {busy} busy")

@@ -22,20 +22,20 @@ pub fn run<W: Workload + 'static>() -> ExitCode {
 /// As [`run`], with `arguments` in place of the program's own, such as `["tune", "--memory", "1GiB"]`.
 pub fn run_with<W: Workload + 'static>(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> ExitCode {
     let path = std::any::type_name::<W>().split('<').next().unwrap_or_default();
-    let call = Call {
+    let call = || Call {
         words: env::args_os().take(1).chain(arguments.into_iter().map(Into::into)).collect(),
         custom: path.rsplit("::").next().map(str::to_owned),
         program: Program { arguments: env::args_os().skip(1).collect() },
     };
-    enter(&call, Some(|setup| Ok(Box::new(W::load(setup)?))))
+    enter(call, Some(|setup| Ok(Box::new(W::load(setup)?))))
 }
 
 /// The `batchfit` binary.
 pub fn main() -> ExitCode {
-    enter(&Call { words: env::args_os().collect(), custom: None, program: Program::default() }, None)
+    enter(|| Call { words: env::args_os().collect(), custom: None, program: Program::default() }, None)
 }
 
-fn enter(call: &Call, custom: Option<Loader>) -> ExitCode {
+fn enter(call: impl FnOnce() -> Call, custom: Option<Loader>) -> ExitCode {
     if !meter::heap::is_installed() {
         eprintln!(
             "error: batchfit cannot measure this program, because its allocator is not installed. Add `batchfit::install!();` beside `main`"
@@ -45,10 +45,10 @@ fn enter(call: &Call, custom: Option<Loader>) -> ExitCode {
     if let Some(folder) = env::var_os(KEEPER_VARIABLE) {
         keep(Path::new(&folder));
     }
-    if let Some(order) = env::var_os(ORDER_VARIABLE) {
+    if let Some(order) = worker::off_the_heap(|| env::var_os(ORDER_VARIABLE)) {
         worker::serve(Path::new(&order), custom);
     }
-    cli::main(call)
+    cli::main(&call())
 }
 
 fn keep(folder: &Path) -> ! {
@@ -68,6 +68,6 @@ mod tests {
     fn a_program_without_the_allocator_is_refused() {
         let call =
             Call { words: ["batchfit", "models"].map(Into::into).into(), custom: None, program: Program::default() };
-        assert_eq!(enter(&call, None), ExitCode::from(2));
+        assert_eq!(enter(|| call, None), ExitCode::from(2));
     }
 }

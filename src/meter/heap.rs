@@ -47,7 +47,10 @@ pub fn cap(bytes: u64) -> std::io::Result<()> {
 }
 
 pub fn resident_bytes() -> Option<u64> {
-    Some(process::resident(std::process::id())?.now_bytes)
+    match CAP.get() {
+        Some(cap) => cap.memory.resident_bytes(),
+        None => OwnMemory::open().ok()?.resident_bytes(),
+    }
 }
 
 /// Stops counting what was allocated, since resident memory stood at `resident_before`, without

@@ -8,6 +8,7 @@ use std::io::Write;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::{Mutex, OnceLock, PoisonError};
+use std::thread;
 use std::time::Instant;
 
 use crate::meter::{self, Stop, census};
@@ -38,9 +39,18 @@ enum Trouble {
     Failed(String),
 }
 
+/// Runs `work` on another thread, and so in another of malloc's arenas.
+///
+/// A few bytes more on the model's own heap can shift its large buffers, and the resident peak by a
+/// whole buffer. So nothing whose size varies from run to run, such as a path, may be allocated there.
+pub fn off_the_heap<T: Send>(work: impl Fn() -> T + Sync) -> T {
+    let apart = thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, &work).ok()?.join().ok());
+    apart.unwrap_or_else(work)
+}
+
 /// Carries out the order in the file at `path`, and ends the process.
 pub fn serve(path: &Path, custom: Option<Loader>) -> ! {
-    let order = std::fs::read(path).ok().and_then(|json| serde_json::from_slice::<Order>(&json).ok());
+    let order = off_the_heap(|| serde_json::from_slice::<Order>(&std::fs::read(path).ok()?).ok());
     let (Some(order), Ok(replies)) = (order, process::take_stdout()) else {
         eprintln!("batchfit: {} is for batchfit's own use; unset it", crate::run::ORDER_VARIABLE);
         process::exit_now(2)
@@ -108,7 +118,9 @@ fn send_trace(trace: Trace) {
 
 /// It takes no lock, since the allocator may call it at any moment.
 fn send(reply: &Reply) {
-    let (Some(worker), Ok(mut line)) = (WORKER.get(), serde_json::to_vec(reply)) else { return };
+    // Every pass's reply fits, so each leaves the heap in the same state.
+    let mut line = Vec::with_capacity(512);
+    let (Some(worker), Ok(())) = (WORKER.get(), serde_json::to_writer(&mut line, reply)) else { return };
     line.push(b'\n');
     if (&worker.replies).write_all(&line).is_err() {
         process::exit_now(1);

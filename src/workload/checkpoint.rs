@@ -28,7 +28,9 @@ pub struct Checkpoint {
 impl Checkpoint {
     /// Reads the headers, and checks that each file is as long as its header says.
     pub fn open(paths: &[impl AsRef<Path>]) -> Result<Self> {
-        let first_path = paths.first().map(|path| path.as_ref().to_owned()).unwrap_or_default();
+        // Of a fixed size, so that where a checkpoint lies does not change the heap's layout and its peak.
+        let mut first_path = PathBuf::with_capacity(libc::PATH_MAX as usize);
+        first_path.extend(paths.first());
         let mut checkpoint = Self { files: Vec::new(), tensors: HashMap::new(), first_path };
         for (index, path) in paths.iter().enumerate() {
             let (file, start, metadata) = read_header(path.as_ref())?;
