@@ -49,8 +49,7 @@ impl Tree {
             let borrowed = found.iter().find(|(other, _)| *other == own.parent).is_some_and(|(_, parent)| {
                 // The second reading catches a child that started its program after the first.
                 let stale = || process::resident(pid).is_none_or(|again| again.peak_bytes < own.peak_bytes);
-                let alike = (own.now_bytes, own.peak_bytes) == (parent.now_bytes, parent.peak_bytes);
-                alike || process::share_memory(pid, own.parent) == Some(true) || stale()
+                process::share_memory(pid, own.parent).unwrap_or_else(|| looks_borrowed(&own, parent)) || stale()
             });
             found.extend((!borrowed).then_some((pid, own)));
         }
@@ -138,5 +137,22 @@ impl Tree {
 
     pub fn peak_of(&self, pid: u32) -> Option<u64> {
         self.members.get(&pid).map(|member| member.high_water_bytes)
+    }
+}
+
+/// For kernels that will not say. Two programs can be of one size by chance, so size alone is no sign.
+fn looks_borrowed(child: &Resident, parent: &Resident) -> bool {
+    child.forked && (child.now_bytes, child.peak_bytes) == (parent.now_bytes, parent.peak_bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_program_of_its_parents_size_is_still_counted() {
+        let parent = Resident { now_bytes: 1 << 20, peak_bytes: 1 << 20, ..Resident::default() };
+        assert!(!looks_borrowed(&parent, &parent));
+        assert!(looks_borrowed(&Resident { forked: true, ..parent }, &parent));
     }
 }
