@@ -92,11 +92,14 @@ fn needed(evidence: &Evidence, tensor_bytes: u64, request_bytes: u64) -> u64 {
     if shown > failure.cap_bytes { shown } else { measured }.max(tensor_bytes)
 }
 
-/// Adds the shape in terms of the batch, where the forecast's tensor is the same one.
+/// Where the forecast's tensor is the same one, adds the shape in terms of the batch, and whether it
+/// goes on to be cache, which a pass that stops early cannot know.
 fn with_forecast(traced: &Traced, forecast: Option<&Forecast>, batch: u64) -> Buffer {
     let expected =
         traced.step.and_then(|step| forecast?.tensor(step, batch)).filter(|tensor| tensor.shape == traced.buffer.shape);
-    Buffer { symbolic_shape: expected.and_then(|tensor| tensor.symbolic_shape), ..traced.buffer.clone() }
+    let kind =
+        expected.as_ref().map(|tensor| tensor.kind).filter(|kind| *kind == Kind::Cache).unwrap_or(traced.buffer.kind);
+    Buffer { kind, symbolic_shape: expected.and_then(|tensor| tensor.symbolic_shape), ..traced.buffer.clone() }
 }
 
 /// A refused request never became a tensor. It is the forecast's if the bytes agree, and else scratch.

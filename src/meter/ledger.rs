@@ -1,6 +1,6 @@
 //! The census's books: when each buffer was born and died, and what is known of it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use candle_core::DType;
 
@@ -62,6 +62,8 @@ pub struct Ledger {
     live: HashMap<usize, Live>,
     records: Vec<Record>,
     stacks: Stacks,
+    /// The stacks that have made cache. Each step replaces the cache, from the same places.
+    cache_stacks: HashSet<usize>,
     steps: Vec<StepBooks>,
     step_under_way: StepBooks,
     clock: u64,
@@ -120,7 +122,7 @@ impl Ledger {
             died: u64::MAX,
             own,
             phase,
-            cache: false,
+            cache: stack.is_some_and(|stack| self.cache_stacks.contains(&stack)),
             shape: None,
             stack,
             layer,
@@ -178,7 +180,9 @@ impl Ledger {
     /// Marks every tensor that the pass has made and still holds as cache.
     pub fn mark_cache(&mut self) {
         for index in self.live.values().filter_map(|live| live.record) {
-            self.records[index].cache = self.records[index].phase == Phase::Pass;
+            let record = &mut self.records[index];
+            record.cache = record.phase == Phase::Pass;
+            self.cache_stacks.extend(record.stack.filter(|_| record.shape.is_some()));
         }
     }
 

@@ -56,11 +56,13 @@ fn generation_counts_its_cache() {
         run["probes"][0]["tokens_per_second"].as_f64(),
         run["probes"][0]["samples_per_second"].as_f64().map(|rate| 8.0 * rate)
     );
-    let report = &place
-        .run("check config.json --seq-len 2 --new-tokens 60 --batch 200 --memory 64MiB --json")
-        .exits(1)
-        .json()["allocation_report"];
-    assert_eq!((&report["cause"], &report["by_kind"][0]["name"]), (&"kv_cache".into(), &"cache".into()));
+    // It runs out in the middle of a step, and then in the prompt, before any step has ended.
+    for flags in ["--seq-len 2 --new-tokens 60 --batch 200", "--seq-len 16 --batch 350"] {
+        let run =
+            place.run(&format!("check config.json {flags} --memory 64MiB --force --out out --json")).exits(1).json();
+        let report = &run["allocation_report"];
+        assert_eq!((&report["cause"], &report["by_kind"][0]["name"]), (&"kv_cache".into(), &"cache".into()), "{flags}");
+    }
 }
 
 #[test]
