@@ -57,9 +57,11 @@ fn generation_counts_its_cache() {
         run["probes"][0]["samples_per_second"].as_f64().map(|rate| 8.0 * rate)
     );
     // It runs out in the middle of a step, and then in the prompt, before any step has ended.
-    for flags in ["--seq-len 2 --new-tokens 60 --batch 200", "--seq-len 16 --batch 350"] {
-        let run =
-            place.run(&format!("check config.json {flags} --memory 64MiB --force --out out --json")).exits(1).json();
+    for flags in ["--seq-len 2 --new-tokens 60 --batch 200", "--seq-len 16 --batch 380"] {
+        let run = place
+            .run(&format!("check config.json {flags} --memory 58MiB --fraction 1 --force --out out --json"))
+            .exits(1)
+            .json();
         let report = &run["allocation_report"];
         assert_eq!((&report["cause"], &report["by_kind"][0]["name"]), (&"kv_cache".into(), &"cache".into()), "{flags}");
     }
