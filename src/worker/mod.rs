@@ -4,7 +4,7 @@ mod candle;
 mod onnx;
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{BufWriter, Cursor, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -118,11 +118,14 @@ fn send_trace(trace: Trace) {
 
 /// It takes no lock, since the allocator may call it at any moment.
 fn send(reply: &Reply) {
-    // Every pass's reply fits, so each leaves the heap in the same state.
-    let mut line = Vec::with_capacity(512);
-    let (Some(worker), Ok(())) = (WORKER.get(), serde_json::to_writer(&mut line, reply)) else { return };
-    line.push(b'\n');
-    if (&worker.replies).write_all(&line).is_err() {
+    let Some(mut replies) = WORKER.get().map(|worker| &worker.replies) else { return };
+    // A pass's reply fits on the stack. On the heap it could pin freed buffers, and raise the next pass's peak.
+    let mut short = Cursor::new([0; 512]);
+    let written = match serde_json::to_writer(&mut short, reply) {
+        Ok(()) => replies.write_all(&short.get_ref()[..short.position() as usize]),
+        Err(_) => serde_json::to_writer(BufWriter::new(replies), reply).map_err(Into::into),
+    };
+    if written.and_then(|()| replies.write_all(b"\n")).is_err() {
         process::exit_now(1);
     }
 }
