@@ -65,11 +65,20 @@ pub fn closing(run: &Run) -> Vec<String> {
     if let Some(probe) = run.pass_at(run.answer.recommended_batch.or(run.answer.largest_batch)) {
         notices.extend(input_bound(probe));
     }
+    notices.extend(run.answer.recommended_batch.and_then(|_| disturbed(&run.probes)));
     notices.extend(run.pass_at(run.answer.largest_batch).and_then(|probe| pool_gap(run, probe)));
     if let Some(script) = run.script() {
         notices.extend(about_script(run, script));
     }
     notices
+}
+
+fn disturbed(probes: &[Probe]) -> Option<String> {
+    let (batch, spread) =
+        probes.iter().filter_map(|probe| Some((probe.batch, probe.spread()?))).max_by(|a, b| a.1.total_cmp(&b.1))?;
+    (spread > MOST_NOISE).then(|| {
+        format!("The passes at batch {} varied by ±{:.0}%, so the recommendation is uncertain. Something else may be using the device; the memory figures hold.", count(batch), 100.0 * spread)
+    })
 }
 
 fn input_bound(probe: &Probe) -> Option<String> {

@@ -55,6 +55,12 @@ pub struct Probe {
 }
 
 impl Probe {
+    /// Half the gap between the quick and the slow passes, as a share of the rate.
+    pub fn spread(&self) -> Option<f64> {
+        let timing = self.timing.as_ref().filter(|timing| timing.passes > 1)?;
+        Some((timing.high_samples_per_second - timing.low_samples_per_second) / 2.0 / self.samples_per_second?)
+    }
+
     pub fn fits(&self) -> bool {
         self.outcome == Outcome::Fits
     }
@@ -161,6 +167,9 @@ pub struct Timing {
 
 /// A first pass this long hides its warm-up, so it is timed too.
 pub const LONG_PASS_SECONDS: f64 = 0.5;
+
+/// Passes that differ by more than this share were disturbed, and one lucky pass proves nothing.
+pub const MOST_NOISE: f64 = 0.2;
 
 impl Timing {
     /// Summarises passes given in order, leaving out the first as a warm-up where it is one.

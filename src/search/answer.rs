@@ -1,7 +1,7 @@
 //! From probes to the answer.
 
 use super::{Bracket, PLATEAU, Predictor, Search};
-use crate::run::{Answer, Clock, Limit, LimitedBy, Probe};
+use crate::run::{Answer, Clock, Limit, LimitedBy, MOST_NOISE, Probe};
 
 pub fn conclude(search: &Search, probes: &[Probe], limit: &Limit, stopped_by: LimitedBy) -> Answer {
     let bracket = Bracket::of(probes);
@@ -64,7 +64,10 @@ fn recommend<'a>(passes: &[&'a Probe]) -> Option<&'a Probe> {
     let spread = |probe: &Probe| {
         let timing = probe.timing.as_ref()?;
         let noise = if timing.passes == 1 && timing.clock == Clock::Passes { LONE_PASS_NOISE } else { 0.0 };
-        Some((timing.low_samples_per_second * (1.0 - noise), timing.high_samples_per_second * (1.0 + noise)))
+        let rate = probe.batch as f64 / timing.median_seconds;
+        let high = (timing.high_samples_per_second * (1.0 + noise))
+            .min(probe.samples_per_second.unwrap_or(rate) * (1.0 + MOST_NOISE));
+        Some((timing.low_samples_per_second * (1.0 - noise), high))
     };
     let best = passes.iter().filter_map(|probe| spread(probe)).map(|(low, _)| low).fold(0.0, f64::max);
     passes.iter().copied().find(|probe| spread(probe).is_some_and(|(_, high)| high >= best * (1.0 - PLATEAU)))

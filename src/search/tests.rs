@@ -236,6 +236,14 @@ fn noise_does_not_move_the_recommendation() {
 }
 
 #[test]
+fn one_lucky_pass_does_not_recommend_a_slow_batch() {
+    let tuning = Tuning::default();
+    let probes = [timed(probe(1, None, true), &[0.2, 0.2, 0.08, 0.2]), timed(probe(16, None, true), &[1.6, 1.6])];
+    let answer = conclude(&search(&tuning, FIXED), &probes, &Limit::new(FIXED, 1.0), LimitedBy::MaxBatch);
+    assert_eq!(answer.recommended_batch, Some(16));
+}
+
+#[test]
 fn latency_bounds_the_recommendation() {
     let tuning = Tuning { max_batch: Some(256), ..Tuning::default() };
     let workload = |batch| timed(probe(batch, None, true), &[0.1 + batch as f64 / 1000.0; 3]);

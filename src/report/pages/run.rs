@@ -110,10 +110,7 @@ fn probes(run: &Run, depth: Depth) -> Table {
         let part = |index: usize| {
             probe.parts().filter(|_| probe.fits()).map_or(String::new(), |parts| amount(Some(parts[index])))
         };
-        let spread =
-            timing.zip(probe.samples_per_second).filter(|(timing, _)| timing.passes > 1).map(|(timing, rate)| {
-                format!("±{:.0}%", 50.0 * (timing.high_samples_per_second - timing.low_samples_per_second) / rate)
-            });
+        let spread = probe.spread().map(|spread| format!("±{:.0}%", 100.0 * spread));
         let role = match (run.check.is_none() && probe.passed(), Some(probe.batch)) {
             (true, batch) if batch == run.answer.recommended_batch => ", recommended",
             (true, batch) if batch == run.answer.largest_batch => ", largest",
