@@ -60,14 +60,16 @@ def meter() -> None:
     """Throughput under the meter against a bare program, in turns and on one thread."""
     bare = os.environ.get("BARE", "cargo bench --quiet --bench bare").split()
     one_thread = os.environ | {"RAYON_NUM_THREADS": "1"}
-    ratios = []
-    for _ in range(7):
-        seconds = float(subprocess.check_output(bare, cwd=ROOT, env=one_thread))
+    plain, metered = [], []
+    for _ in range(15):
+        plain.append(float(subprocess.check_output(bare, cwd=ROOT, env=one_thread)))
         run = batchfit("check minilm --device cpu --memory 256MiB --batch 8 --threads 1 --soak 5s")
-        ratios.append(seconds / run.document["probes"][0]["timing"]["median_seconds"])
+        metered.append(run.document["probes"][0]["timing"]["median_seconds"])
+    ratios = [theirs / ours for theirs, ours in zip(plain, metered)]
     print(
         f"meter: {statistics.median(ratios):.1%} of the bare throughput "
-        f"(median of 7; from {min(ratios):.1%} to {max(ratios):.1%})"
+        f"(median of {len(ratios)}; from {min(ratios):.1%} to {max(ratios):.1%}); "
+        f"{min(plain) / min(metered):.1%} between the quickest turns"
     )
 
 

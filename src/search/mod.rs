@@ -14,6 +14,8 @@ pub use answer::{conclude, conclude_check};
 const RAMP_FLOOR: u64 = 16;
 /// Aimed probes allowed before plain bisection takes over, which keeps the worst case logarithmic.
 const AIMED_PROBES: usize = 7;
+/// A command's bracket closes at one part in this many, which with the jitter stays inside 1%.
+const CLOSE_ENOUGH: u64 = 128;
 /// Throughputs this close count as equal.
 const PLATEAU: f64 = 0.05;
 /// If memory has not moved from batch 1 to this one, the batch is not what decides it.
@@ -124,7 +126,7 @@ impl Search<'_> {
             let untried = |batch: &u64| *batch <= top && probes.iter().all(|probe| probe.batch != *batch);
             return self.tuning.batches.iter().copied().filter(untried).min();
         }
-        let tolerance = if self.wrapped { (low / 128).max(1) } else { 1 };
+        let tolerance = if self.wrapped { (low / CLOSE_ENOUGH).max(1) } else { 1 };
         let closed = bracket.failure.is_some_and(|failure| failure.batch - low <= tolerance);
         // Every step towards the boundary of a time-out would wait that long again.
         let hung = bracket.limited_by() == LimitedBy::Timeout;
@@ -164,9 +166,10 @@ impl Search<'_> {
         }
         if let Some(failure) = bracket.failure.filter(|failure| failure.refusal.is_none() && predicted >= failure.batch)
         {
-            // The prediction was too high and nothing says by how much: back off by 1%, 4%, 16%, then bisect.
-            let misses = aimed.iter().filter(|probe| !probe.fits()).count().clamp(1, 4);
-            let aim = failure.batch.saturating_sub(((failure.batch << (2 * misses - 2)) / 100).max(tolerance));
+            // The prediction was too high and nothing says by how much: back off by a tolerance, then
+            // four and sixteen times that, then bisect. An aim that was meant to fail is no miss.
+            let misses = aimed.iter().filter(|probe| !probe.fits() && probe.batch <= predicted).count().clamp(1, 4);
+            let aim = failure.batch.saturating_sub(((failure.batch << (2 * misses - 2)) / CLOSE_ENOUGH).max(tolerance));
             return Some(aim).filter(|aim| *aim > low.midpoint(failure.batch));
         }
         // A failure ends early and shows the overhead at full size, so the first aim is one too high.

@@ -183,6 +183,19 @@ fn a_command_does_not_creep_up_on_its_boundary() {
 }
 
 #[test]
+fn a_near_miss_costs_a_command_one_more_pass() {
+    let tuning = Tuning::default();
+    let wrapped = Search { wrapped: true, ..search(&tuning, FIXED + 728 * MIB) };
+    let ran = |batch: u64| probe(batch, Some(FIXED + 2 * batch * MIB), batch < 364);
+    assert_eq!(wrapped.next(&[1, 2, 4, 8, 16, 350].map(ran), f64::INFINITY), Next::Try(366));
+    assert_eq!(wrapped.next(&[1, 2, 4, 8, 16, 350, 366, 364].map(ran), f64::INFINITY), Next::Try(362));
+    assert_eq!(
+        wrapped.next(&[1, 2, 4, 8, 16, 350, 366, 364, 362].map(ran), f64::INFINITY),
+        Next::Stop(LimitedBy::Memory)
+    );
+}
+
+#[test]
 fn flat_memory_stops_a_command() {
     let tuning = Tuning::default();
     let (answer, probes) = on_curve(&Search { wrapped: true, ..search(&tuning, 2 * FIXED) }, |_| FIXED);
