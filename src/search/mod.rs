@@ -14,8 +14,8 @@ pub use answer::{conclude, conclude_check};
 const RAMP_FLOOR: u64 = 16;
 /// Aimed probes allowed before plain bisection takes over, which keeps the worst case logarithmic.
 const AIMED_PROBES: usize = 7;
-/// A command's bracket closes at one part in this many, which with the jitter stays inside 1%.
-const CLOSE_ENOUGH: u64 = 128;
+/// A command's bracket closes at one part in this many, which leaves the rest of 1% for the noise in its peaks.
+const CLOSE_ENOUGH: u64 = 200;
 /// Throughputs this close count as equal.
 const PLATEAU: f64 = 0.05;
 /// If memory has not moved from batch 1 to this one, the batch is not what decides it.
@@ -26,7 +26,7 @@ const FLAT_BATCH: u64 = 1024;
 pub struct Search<'a> {
     pub tuning: &'a Tuning,
     pub cap_bytes: u64,
-    /// Readings are noisy and probes are dear, so the bracket may close at a little under 1%.
+    /// Readings are noisy and probes are dear, so the bracket may close at 0.5%.
     pub wrapped: bool,
     /// Tensors must stay under the 32-bit index limit.
     pub index_limited: bool,

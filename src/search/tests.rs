@@ -174,7 +174,7 @@ fn a_command_does_not_creep_up_on_its_boundary() {
     let tuning = Tuning::default();
     let dear_passes = |seed| {
         let noisy = curve(6, MIB / 2, seed);
-        let (_, probes) = on_curve(&Search { wrapped: true, ..search(&tuning, FIXED + 700 * MIB) }, |batch| {
+        let (_, probes) = on_curve(&Search { wrapped: true, ..search(&tuning, FIXED + 1000 * MIB) }, |batch| {
             noisy(batch) + 3 * MIB / 2 * batch
         });
         probes.iter().filter(|probe| probe.fits() && probe.batch > 300).count()
@@ -185,12 +185,12 @@ fn a_command_does_not_creep_up_on_its_boundary() {
 #[test]
 fn a_near_miss_costs_a_command_one_more_pass() {
     let tuning = Tuning::default();
-    let wrapped = Search { wrapped: true, ..search(&tuning, FIXED + 728 * MIB) };
-    let ran = |batch: u64| probe(batch, Some(FIXED + 2 * batch * MIB), batch < 364);
-    assert_eq!(wrapped.next(&[1, 2, 4, 8, 16, 350].map(ran), f64::INFINITY), Next::Try(366));
-    assert_eq!(wrapped.next(&[1, 2, 4, 8, 16, 350, 366, 364].map(ran), f64::INFINITY), Next::Try(362));
+    let wrapped = Search { wrapped: true, ..search(&tuning, FIXED + 1456 * MIB) };
+    let ran = |batch: u64| probe(batch, Some(FIXED + 2 * batch * MIB), batch < 728);
+    assert_eq!(wrapped.next(&[1, 2, 4, 8, 16, 700].map(ran), f64::INFINITY), Next::Try(731));
+    assert_eq!(wrapped.next(&[1, 2, 4, 8, 16, 700, 731, 728].map(ran), f64::INFINITY), Next::Try(725));
     assert_eq!(
-        wrapped.next(&[1, 2, 4, 8, 16, 350, 366, 364, 362].map(ran), f64::INFINITY),
+        wrapped.next(&[1, 2, 4, 8, 16, 700, 731, 728, 725].map(ran), f64::INFINITY),
         Next::Stop(LimitedBy::Memory)
     );
 }
