@@ -4,9 +4,10 @@ use super::Evidence;
 use crate::run::size::{MIB, bytes, count, flag_bytes};
 use crate::run::*;
 
-/// Resident memory wanders by some percent about its prediction, and a fix should hold when it is run.
+/// A fix should hold when it is run. Resident memory wanders by some percent about its prediction, and
+/// malloc may keep a freed buffer or two, of up to 32 MiB.
 fn with_margin(bytes: u64) -> u64 {
-    size::total([bytes, bytes / 25, (bytes / 8).min(16 * MIB)])
+    size::total([bytes, bytes / 25, (bytes / 3).min(32 * MIB)])
 }
 
 fn fix(advice: String) -> Fix {
