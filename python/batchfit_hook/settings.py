@@ -27,8 +27,8 @@ class Settings(NamedTuple):
 
     `scratch` is an empty folder that goes with the probe, and `memo` one that lasts for the run.
     `pool_bytes` is what a framework's pool may take of a card. With `whole_evaluations`, a
-    rehearsal shortens only training. `inquiry` says when to look for what keeps memory: `at_once`,
-    or `on_growth`.
+    rehearsal shortens only training, and with `full_batches` it leaves out short last batches.
+    `inquiry` says when to look for what keeps memory: `at_once`, or `on_growth`.
     """
 
     folder: str
@@ -41,6 +41,7 @@ class Settings(NamedTuple):
     guard: GuardSettings | None
     rehearse: bool
     whole_evaluations: bool
+    full_batches: bool
     scratch: str
     memo: str
     pool_bytes: int | None
@@ -74,6 +75,7 @@ class Settings(NamedTuple):
             guard=guard and GuardSettings(guard["root"], guard["since_ns"], guard.get("allow", [])),
             rehearse=raw.get("rehearse", False),
             whole_evaluations=raw.get("whole_evaluations", False),
+            full_batches=raw.get("full_batches", False),
             scratch=raw["scratch"],
             memo=raw["memo"],
             pool_bytes=raw.get("pool_bytes"),

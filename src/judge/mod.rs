@@ -73,8 +73,12 @@ fn again(request: &Request, recording: &Recording, probe: &Probe) -> Option<Requ
         |report: &Report| report.steps > 0 || !matches!(report.phase, Some(PhaseName::Load | PhaseName::Train));
     let shortened = recording.reports.iter().any(|report| report.shortened && past_the_first_step(report));
     if shortened && (probe.fault == Some(Fault::Error) || probe.outcome == Outcome::TimedOut && !request.budgeted) {
-        // A hang would be waited for once more, so it gets no second kind of rehearsal.
-        let extent = if probe.fault.is_some() { request.extent.fallback()? } else { Extent::Steps(FEW_STEPS) };
+        let extent = match request.extent {
+            // A hang would be waited for once more, so it gets no second kind of rehearsal.
+            _ if probe.fault.is_none() => Extent::Steps(FEW_STEPS),
+            Extent::Rehearsal if any(|report| report.drew_short_batch) => Extent::FullBatches,
+            extent => extent.fallback()?,
+        };
         return Some(Request { extent, ..request.clone() });
     }
     // These pools end by taking all that their limit allows, so what the process held beyond it is its overhead.

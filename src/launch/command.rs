@@ -95,11 +95,12 @@ impl Commands {
             "batch": request.batch,
             "mode": if tracing { "trace" } else { "measure" },
             "steps": match request.extent {
-                Extent::Rehearsal | Extent::WholeEvaluations => Some(FEW_STEPS),
+                Extent::Rehearsal | Extent::FullBatches | Extent::WholeEvaluations => Some(FEW_STEPS),
                 Extent::Steps(steps) => Some(steps),
                 Extent::Whole => None,
             },
             "rehearse": request.extent.fallback().is_some(),
+            "full_batches": request.extent == Extent::FullBatches,
             "whole_evaluations": request.extent == Extent::WholeEvaluations,
             "device": if request.card.is_some() { "cuda" } else { "cpu" },
             "inquiry": match request.mode {

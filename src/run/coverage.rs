@@ -82,6 +82,8 @@ pub enum GapKind {
     PartialScan,
     Streamed,
     LengthsVary,
+    /// The script raised an error on a loader's short last batch, and went through without it.
+    ShortBatch,
     /// Memory rises with each step, and the phase's length is not known.
     Growth,
     /// A daemon that the command left behind.

@@ -126,6 +126,8 @@ impl Command {
 pub enum Extent {
     /// Every phase, shortened.
     Rehearsal,
+    /// The same, for a script that fails on a loader's short last batch.
+    FullBatches,
     /// The same, for a script that cannot do with a part of its evaluation.
     WholeEvaluations,
     Steps(u64),
@@ -140,7 +142,7 @@ impl Extent {
     /// What to fall back on when a script cannot be rehearsed in this way. `None` if this is no rehearsal.
     pub fn fallback(self) -> Option<Self> {
         match self {
-            Self::Rehearsal => Some(Self::WholeEvaluations),
+            Self::Rehearsal | Self::FullBatches => Some(Self::WholeEvaluations),
             Self::WholeEvaluations => Some(Self::Steps(FEW_STEPS)),
             Self::Steps(_) | Self::Whole => None,
         }

@@ -143,6 +143,7 @@ pub struct Report {
     pub shortened: bool,
     pub phase: Option<PhaseName>,
     pub on_worst_batch: bool,
+    pub drew_short_batch: bool,
     pub phases: Vec<Phase>,
     pub scans: Vec<Scan>,
     pub not_covered: Vec<Gap>,

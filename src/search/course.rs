@@ -208,6 +208,8 @@ impl<'a> Course<'a> {
                 && judged.request.remedies.is_empty()
                 && judged.probe.fault.is_none()
                 && judged.request.mode == Mode::Measure
+                // Another batch leaves another remainder, which the script may bear.
+                && judged.request.extent != Extent::FullBatches
         };
         self.history.iter().rfind(borne).map_or(command.extent, |judged| judged.request.extent)
     }

@@ -29,6 +29,16 @@ for epoch in range(3):
         print(sum(model(rows).mean().item() for rows in validation))
     torch.save(model.state_dict(), "best.pt")
 """
+# In training, batch norm refuses a batch of one row.
+NORMALIZES = """
+import sys
+
+import torch
+
+model = torch.nn.BatchNorm1d(4)
+for rows in torch.utils.data.DataLoader(torch.rand(801, 4), int(sys.argv[1])):
+    model(rows).sum().backward()
+"""
 
 
 @needs("torch")
@@ -72,6 +82,15 @@ class WholeJob(EndToEnd):
         check = ["check", "--batch", 8, "--require-whole-job", "--force"]
         self.assertIn("coverage", self.wrap([*check, "--steps", 3], command, status=1))
         self.wrap(check, command)
+
+    def test_a_short_last_batch_that_the_script_cannot_take_is_named(self):
+        (self.work / "job.py").write_text(NORMALIZES)
+        command = [sys.executable, "job.py", "{batch}"]
+        check = ["check", "--require-whole-job", "--force", "--batch"]
+        self.assertIn("short last batch of training", self.wrap([*check, 8], command, status=1))
+        gaps = self.run_file()["answer"]["not_covered"]
+        self.assertEqual(gaps, [{"kind": "short_batch", "phase": "train"}])
+        self.wrap([*check, 7], command)
 
     def test_jobs_that_end_well_without_doing_their_work_get_no_pass(self):
         for quirk, status in [("skips-steps", 1), ("fixed-batch", 2), ("drops-all", 3)]:

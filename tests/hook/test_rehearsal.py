@@ -70,6 +70,22 @@ class Phases(RehearsalTest):
         scan = {"phase": "train", "rows_scanned": 3000, "rows_total": 3000, "worst_shape": [6, 40]}
         self.assertEqual(report["scans"][0], scan)
 
+    def test_each_loaders_short_last_batch_runs_untimed(self) -> None:
+        script = """
+            same = lambda count: [torch.ones(5, dtype=torch.long)] * count
+            for batch in loader(rows(604, _77=40), shuffle=True, num_workers=1):
+                train(batch)
+            evaluate(loader(same(601)))
+            evaluate(loader(same(602), drop_last=True))
+        """
+        probe = self.script(PRELUDE, TRAINS, script)
+        lines = [line for line in probe.stdout.split() if ":" in line]
+        short = [line[:3] for line in lines if line[2] != str(BATCH)]
+        self.assertEqual(short, ["T:4", "E:1"])
+        self.assertEqual([line for line in lines if line[0] == "T"][-1], "T:6:40")
+        self.assert_fields(probe.report, not_covered=[], seen_batch=BATCH, drew_short_batch=True)
+        self.assertEqual(len(probe.report["step_seconds"]), 3)
+
     def test_evaluation_due_at_a_later_step_is_brought_forward(self) -> None:
         script = """
             data, validation = loader(rows(6000)), loader(rows(60, _30=70))

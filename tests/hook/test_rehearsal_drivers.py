@@ -225,6 +225,21 @@ class Keras(RehearsalTest):
                     [scan["rows_scanned"] for scan in probe.report["scans"]], [600] * 2
                 )
 
+    def test_the_short_last_batch_of_arrays_and_of_tf_data_runs(self) -> None:
+        script = """
+            x, y = np.ones((604, 4), "float32"), np.ones((604, 1), "float32")
+            valid = tf.data.Dataset.from_tensor_slices((x[:602], y[:602]))
+            model.fit(x, y, BATCH, validation_data=valid.batch(BATCH).prefetch(1), verbose=0)
+            model.evaluate(valid.batch(5, drop_remainder=True), verbose=0)
+        """
+        for backend in ("tensorflow", "torch", "jax"):
+            with self.subTest(backend):
+                self.environment["KERAS_BACKEND"] = backend
+                probe = self.script(KERAS, script)
+                self.assertLessEqual({"T:4:4", "E:2:4"}, set(probe.stdout.split()))
+                self.assertEqual(probe.stdout.count("E:2:4"), 1)
+                self.assert_fields(probe.report, ended=True, not_covered=[], seen_batch=BATCH)
+
     def test_arrays_are_shortened_and_predictions_keep_their_length(self) -> None:
         script = """
             model.compile("adam", "mse")

@@ -28,6 +28,7 @@ from .variables import changes_that_matter
 _OF_ONE_PROBE = (
     "batch",
     "cap_bytes",
+    "full_batches",
     "inquiry",
     "mode",
     "pool_bytes",

@@ -63,6 +63,19 @@ def rows_of(dataset: Any) -> int | None:
     return rows if rows >= 0 else None
 
 
+def remainder_of(dataset: Any) -> int:
+    """The rows in its short last batch, where it is known to have one."""
+    stage, size = _batching(dataset), batch_size_of(dataset)
+    if not size or getattr(stage, "_drop_remainder", True) or not is_dense(dataset):
+        return 0
+    return max(0, int(next(iter(stage._inputs())).cardinality())) % size
+
+
+def first_rows(dataset: Any, rows: int) -> list[Any]:
+    parts = sys.modules["tensorflow"].nest.flatten(next(iter(dataset)))
+    return [part[:rows].numpy() if part.shape.rank else part.numpy() for part in parts]
+
+
 def may_vary(dataset: Any) -> bool:
     tf = sys.modules["tensorflow"]
     return any(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import sys
 from collections.abc import Hashable, Iterator
 from typing import Any
 
@@ -30,7 +31,8 @@ class _Epoch:
         self._adapter = epochs.data_adapter
         dataset = getattr(self._adapter, "_dataset", None)
         self._dataset = dataset if datasets.is_dataset(dataset) else None
-        self._worst: Any = None
+        # By the identity of the batch that each one gives.
+        self._iterators: dict[int, Any] = {}
         lines = tuple(line for _, line in source.site())
         self._name = lines, rehearsal.declared, str(getattr(dataset, "element_spec", ""))
         batches = epochs.num_batches
@@ -56,20 +58,43 @@ class _Epoch:
     def iterator_for(self, draw: Draw, usual: Any) -> Any:
         if draw.batch is None:
             return usual
-        if self._worst is None:
-            twin, dataset = copy.copy(self._epochs), datasets.holding(self._dataset, draw.batch)
-            twin.data_adapter = type(self._adapter)(dataset)
+        if id(draw.batch) not in self._iterators:
+            twin = copy.copy(self._epochs)
+            twin.data_adapter = self._adapter_of(draw.batch)
             if hasattr(twin, "_distributed_dataset"):
                 distribute = twin._distribute_strategy.experimental_distribute_dataset
-                twin._distributed_dataset = distribute(dataset)
-            self._worst = iter(twin._get_iterator())
-        return self._worst
+                twin._distributed_dataset = distribute(twin.data_adapter.get_tf_dataset())
+            self._iterators[id(draw.batch)] = iter(twin._get_iterator())
+        return self._iterators[id(draw.batch)]
+
+    def _adapter_of(self, batch: Any) -> Any:
+        """`batch` is arrays for a dataset, and otherwise a count of the adapter's own rows."""
+        kind = type(self._adapter)
+        if self._dataset is not None:
+            return kind(datasets.holding(self._dataset, batch))
+        keras = sys.modules["keras"]
+        rows = keras.tree.map_structure(
+            lambda array: None if array is None else array[:batch], self._adapter._inputs
+        )
+        return kind(*keras.utils.unpack_x_y_sample_weight(rows), self._adapter.batch_size)
 
     def _choose(self, phase: str) -> Choice:
         if self._name not in self._choices:
             self._choices[self._name] = Choice(gap="streamed")
             self._choices[self._name] = self._scan(phase)
+            self._choices[self._name] = self._choices[self._name]._replace(
+                remainder=self._remainder()
+            )
         return self._choices[self._name]
+
+    def _remainder(self) -> Any:
+        if self._epochs.steps_per_execution > 1:
+            return None
+        if self._dataset is None:
+            is_whole = hasattr(self._adapter, "_inputs") and not self._epochs.steps_per_epoch
+            return (is_whole and self._adapter.partial_batch_size) or None
+        rows = datasets.remainder_of(self._dataset)
+        return datasets.first_rows(self._dataset, rows) if rows else None
 
     def _scan(self, phase: str) -> Choice:
         stage, dataset = self._rehearsal.stage, self._dataset

@@ -43,6 +43,7 @@ class _Feed:
         self._issued: deque[Any] = deque()
         self._wanted: list[Any] = []
         self._usual: Any = None
+        self._first: Any = None
         self._kept: list[Any] = []
         self._phase = ""
         try:
@@ -55,6 +56,7 @@ class _Feed:
         index = self._wanted.pop() if self._wanted else self._usual
         index = natural() if index is None else index
         self._issued.append(index)
+        self._first = index if self._first is None else self._first
         return index
 
     def next_batch(self, iterator: Any, natural: Callable[[], Any]) -> Any:
@@ -172,7 +174,17 @@ class _Feed:
                 }
             finally:
                 self._session.busy = was_busy
+            choice = self._choices[key]
+            self._choices[key] = choice._replace(remainder=self._remainder(choice.typical))
         return self._choices[key]
+
+    def _remainder(self, typical: Any) -> Any:
+        """The first rows of an ordinary batch, as many as the last one has."""
+        sampler, rows = self._loader.batch_sampler, typical or self._first
+        is_plain = type(sampler).__name__ in ("BatchSampler", "DefaultBatchSampler")
+        if not is_plain or sampler.drop_last or self.pass_.total is None or rows is None:
+            return None
+        return rows[: len(sampler.sampler) % sampler.batch_size] or None
 
 
 def _bytes_in(batch: Any) -> int:

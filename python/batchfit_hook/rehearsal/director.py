@@ -395,7 +395,7 @@ class Rehearsal:
                 choice.shuffled or one.current.batch is not None
             ):
                 gaps[key] = "lengths_vary", phase
-        elif not choice.gap and self._step_counts and one.running != one.total:
+        elif not choice.gap and self._step_counts and not one.may_be_short:
             first = self._first_shapes.setdefault((one.key, self._step_site), shapes)
             if lengths_differ(first, shapes, self._iterations.log.batch_in(first)):
                 gaps[one.key, "steps"] = "lengths_vary", phase

@@ -20,7 +20,8 @@ class Choice(NamedTuple):
     """The batches worth running, in whatever form their loader takes them. None is its next one.
 
     `heavy` ends with the worst. `gap` is what keeps the choice from holding for the whole loader.
-    `shapes` is about how many different shapes its batches have.
+    `shapes` is about how many different shapes its batches have. `remainder` is as short as the
+    loader's last batch, if that is short.
     """
 
     typical: Any = None
@@ -28,6 +29,7 @@ class Choice(NamedTuple):
     shuffled: bool = False
     gap: str | None = None
     shapes: int = 1
+    remainder: Any = None
 
 
 class Draw(NamedTuple):
@@ -91,6 +93,13 @@ class Pass:
     @property
     def current(self) -> Draw:
         return self._draws[self.running - 1] if self.running else Draw()
+
+    @property
+    def may_be_short(self) -> bool:
+        remainder = self.choice.remainder if self.choice else None
+        return self.running == self.total or (
+            remainder is not None and self.current.batch is remainder
+        )
 
     @property
     def met_worst(self) -> bool:
@@ -184,6 +193,7 @@ class Pass:
         else:
             yield from self._ordinary()
             yield from self._pile_up()
+            yield from self._remainder()
             yield from self._heavy()
             if self.trains and stage.steering.bring_forward():
                 yield self._typical(timed=False)
@@ -233,8 +243,7 @@ class Pass:
         if self.measures_growth and (self.choice.typical is not None or stage.has_peers):
             # Growth shows only between two runs of the same batch.
             wanted = max(wanted, self.handed + 2)
-        kept = 2 if stage.has_peers else len(self.choice.heavy)
-        while self._left is None or self._left > kept:
+        while self._left is None or self._left > self._kept:
             waits = self.trains and stage.awaits_update and self.handed < STEPS_BEFORE_UPDATE
             if self.handed >= wanted and not waits:
                 return
@@ -244,7 +253,7 @@ class Pass:
         assert self.choice is not None
         if not self.measures_growth:
             return
-        kept = 2 if self._stage.has_peers else len(self.choice.heavy)
+        kept = self._kept
         if self._stage.has_peers or self._may_grow():
             for _ in range(CONFIRMING_STEPS + self._ahead):
                 if self._left is not None and self._left <= kept:
@@ -272,6 +281,35 @@ class Pass:
 
     def _may_grow(self) -> bool:
         return self.growth.matters(self._left and max(self._left, self.whole_total or 0))
+
+    @property
+    def _kept(self) -> int:
+        """The steps to save for the batches that end the plan."""
+        assert self.choice is not None
+        if self._stage.has_peers:
+            return 2
+        # A pass of the loader's own batches comes to the short one by itself.
+        is_chosen = self.choice.remainder is not None and bool(self.choice.heavy)
+        return len(self.choice.heavy) + is_chosen
+
+    def _remainder(self) -> Iterator[Draw]:
+        """A new shape gets its own kernels, graphs and blocks, which stay under later batches."""
+        stage = self._stage
+        assert self.choice is not None
+        remainder, heavy = self.choice.remainder, len(self.choice.heavy)
+        is_due = remainder is not None
+        if stage.agree is not None:
+            is_due, heavy = (
+                bool(stage.agree(f"short/{self._phase_name}/{self.total}", int(is_due))),
+                2,
+            )
+        if not is_due or (self._left is not None and self._left <= heavy):
+            return
+        if stage.settings.full_batches:
+            stage.coverage.gaps[self.key, "remainder"] = "short_batch", self._phase_name
+            return
+        stage.report.fields["drew_short_batch"] = True
+        yield Draw(remainder)
 
     def _heavy(self) -> Iterator[Draw]:
         assert self.choice is not None

@@ -113,6 +113,9 @@ fn gap_words(gap: &Gap, probe: Option<&Probe>) -> String {
         GapKind::LengthsVary => {
             format!("a longer batch in {phase}, whose lengths vary (pad to the longest for the tuning)")
         }
+        GapKind::ShortBatch => format!(
+            "the short last batch of {phase}, on which the script fails (drop it, or use a batch that divides the rows)"
+        ),
         GapKind::Growth => {
             format!("the end of {phase}, whose memory rises with each step and whose length is not known")
         }
