@@ -84,6 +84,24 @@ class Causes(Watching):
         flags = f"check --batch {advised} --fraction 1 --target l4 --memory 2GiB"
         self.batchfit(flags, "own.py {batch}", 0)
 
+    def test_the_lists_of_a_call_that_runs_out_are_no_pile(self):
+        self.write("""
+            import torch
+            class Net(torch.nn.ModuleList):
+                def forward(self, rows):
+                    states = [rows]
+                    for layer in self:
+                        states.append(layer(states[-1]))
+                    return states[-1].sum()
+            net = Net(torch.nn.Linear(1024, 1024) for _ in range(12)).cuda()
+            for step in range(9):
+                loss = net(torch.ones(40_000 if step == 5 else 8, 1024, device="cuda"))
+                loss.backward()
+        """)
+        for flags, batch in (("watch", "8"), ("check --batch 8 --steps all", "{batch}")):
+            run = self.batchfit(f"{flags} --target l4 --memory 2GiB", f"own.py {batch}", 1)
+            self.assertFalse(run.get("growth"))
+
     def test_the_trainers_gathered_logits(self):
         self.write("""
             from transformers import LlamaConfig, LlamaForCausalLM, Trainer, TrainingArguments

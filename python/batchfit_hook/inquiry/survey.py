@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import sys
 import types
 from typing import Any, Iterable
@@ -63,10 +64,16 @@ class Survey:
         self._optimizers: list[Any] = []
         self._caches: list[Any] = []
         self._roots: list[tuple[Any, Holder]] = []
-        own = [frame for frame, _ in reversed(stack) if frames.is_own(frame)]
-        self._walk([*map(frames.variables, own), *(frame.f_globals for frame in own)], True)
-        others = [frame for frame, _ in reversed(stack) if frames.is_librarys(frame)]
-        self._walk(map(frames.variables, others), False)
+        inwards = [frame for frame, _ in reversed(stack)]
+        outer = list(itertools.takewhile(lambda one: one.f_code.co_name != "_call_impl", inwards))
+        own_globals = [frame.f_globals for frame in inwards if frames.is_own(frame)]
+        self._walk([*map(frames.variables, filter(frames.is_own, outer)), *own_globals], True)
+        self._walk(map(frames.variables, filter(frames.is_librarys, outer)), False)
+        # The variables of a model's call under way end with it, so they hold no pile.
+        lasting, self.holders = self.holders, {}
+        for belongs, is_own in ((frames.is_own, True), (frames.is_librarys, False)):
+            self._walk(map(frames.variables, filter(belongs, inwards[len(outer) :])), is_own)
+        self.holders = lasting
         self._follow_graphs(self._label())
         del self._models, self._optimizers, self._caches, self._roots, self._seen
 
