@@ -9,11 +9,10 @@ pub fn cause(report: &AllocationReport, evidence: &Evidence) -> Option<(Cause, S
     let Clues { growth, long_batch, pool, .. } = &evidence.clues;
     // A pile that is small is not what ran out, though it grows, and nor is one that the pool's gaps outweigh.
     let gaps = pool.filter(Pool::is_fragmented).map_or(0, |pool| pool.free_bytes);
-    let is_projected = evidence.failure.projected_peak_bytes.is_some() && evidence.failure.finished;
     let weighs = |growth: &&Growth| {
         let piled = growth.peak_bytes_per_step.saturating_mul(growth.step);
         Some(growth.memory) == evidence.failure.exhausted
-            && (is_projected || piled > gaps.max(report.needed_bytes / 10))
+            && (evidence.failure.is_projected() || piled > gaps.max(report.needed_bytes / 10))
     };
     let fragmented = pool.filter(Pool::is_fragmented).map(|pool| (Cause::Fragmentation, pool_words(&pool)));
     (growth.iter().find(weighs).map(|growth| (Cause::Growth, growth.words())))

@@ -168,6 +168,11 @@ impl Probe {
         self.peak_bytes.max(self.projected_peak_bytes)
     }
 
+    /// It ran to its end, and is judged by what the steps left out would have added.
+    pub(crate) fn is_projected(&self) -> bool {
+        self.finished && self.projected_peak_bytes.is_some()
+    }
+
     /// The batch that a script was seen to use in place of the one that it was given.
     pub fn other_batch(&self) -> Option<u64> {
         if let Some(Fault::OtherBatch { seen_batch }) = self.fault { Some(seen_batch) } else { None }

@@ -78,7 +78,7 @@ impl<'a> Postmortem<'a> {
     fn inquiry(&self) -> Option<Request> {
         let (course, failure) = (&self.course, &self.failure);
         let is_pytorch = failure.script.as_ref().is_some_and(|script| script.framework.as_deref() == Some("pytorch"));
-        let is_projected = failure.finished && failure.projected_peak_bytes.is_some();
+        let is_projected = failure.is_projected();
         let request = course.request_under(failure.cap_bytes, Purpose::Trace, failure.batch, Mode::Measure);
         (is_pytorch && is_projected && self.made(Purpose::Trace).all(|judged| judged.request.batch != failure.batch))
             .then_some(Request { inquires: true, ..request })
@@ -121,9 +121,7 @@ impl<'a> Postmortem<'a> {
             _ if course.run.soak.is_some() && failure.samples > 2 * failure.batch => {
                 ("memory ran out only after many passes", &[])
             }
-            _ if failure.finished && failure.projected_peak_bytes.is_some() => {
-                ("the cap is reached only later in the job", &[])
-            }
+            _ if failure.is_projected() => ("the cap is reached only later in the job", &[]),
             Subject::Command(command) if !command.hook => ("--no-hook was given", &[]),
             Subject::Command(_) if !hooked => ("the hook saw no PyTorch, TensorFlow, Keras or JAX at work", &[]),
             _ if matches!(course.run.workload.kind, WorkloadKind::Command | WorkloadKind::Onnx) => {

@@ -18,11 +18,15 @@ fn failed_raises<'a>(course: &Course<'a>) -> impl Iterator<Item = &'a Probe> + u
         .filter(move |probe| probe.cap_bytes > cap_bytes && probe.outcome == Outcome::OutOfMemory)
 }
 
-/// What those show that `batch` needs. One that was stopped had further to go, which is taken as a quarter.
+/// A probe that was stopped had further to go, which is taken as a quarter.
+fn need_if_stopped_at(bytes: u64) -> u64 {
+    bytes.saturating_add(bytes / 4)
+}
+
+/// What those show that `batch` needs.
 pub fn least_need(course: &Course, batch: u64) -> Option<u64> {
-    let need = |probe: &Probe| {
-        probe.need_bytes().filter(|_| probe.finished).unwrap_or(probe.cap_bytes.saturating_add(probe.cap_bytes / 4))
-    };
+    let need =
+        |probe: &Probe| probe.need_bytes().filter(|_| probe.finished).unwrap_or(need_if_stopped_at(probe.cap_bytes));
     failed_raises(course).filter(|probe| probe.batch == batch).map(need).max()
 }
 
@@ -45,7 +49,7 @@ pub fn least_by_smaller(course: &Course, passes: &[Probe], failed: u64, batch: u
 /// What `batch` needs if `failed` was stopped at a tenth more than was `foreseen` for the whole of it.
 pub fn least_by_failure(passes: &[Probe], failed: u64, stopped_at: u64, foreseen: u64, batch: u64) -> Option<u64> {
     let is_contradicted = stopped_at > foreseen.saturating_add(foreseen / 10);
-    on_line(passes, failed, stopped_at.saturating_add(stopped_at / 4), batch).filter(|_| is_contradicted)
+    on_line(passes, failed, need_if_stopped_at(stopped_at), batch).filter(|_| is_contradicted)
 }
 
 /// The need of `batch`, on the line from the largest pass below `over` to `high` bytes there.

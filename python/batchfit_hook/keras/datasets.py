@@ -159,7 +159,13 @@ def _heaviest_row(arrays: list[Any]) -> list[Any]:
 def holding(dataset: Any, arrays: list[Any]) -> Any:
     """One batch without end, with `dataset`'s own signature so that nothing is retraced."""
     tf = sys.modules["tensorflow"]
-    batch = tf.nest.pack_sequence_as(dataset.element_spec, arrays)
-    return tf.data.Dataset.from_generator(
-        lambda: [batch], output_signature=dataset.element_spec
-    ).repeat()
+    specs = tf.nest.flatten(dataset.element_spec)
+
+    def loosened(*parts: Any) -> Any:
+        shapes = (spec.shape for spec in specs)
+        loose = map(tf.compat.v1.placeholder_with_default, parts, shapes)
+        return tf.nest.pack_sequence_as(dataset.element_spec, list(loose))
+
+    parts = tuple(tf.constant(array, spec.dtype) for array, spec in zip(arrays, specs))
+    loose = tf.autograph.experimental.do_not_convert(loosened)
+    return tf.data.Dataset.from_tensors(parts).map(loose).repeat()

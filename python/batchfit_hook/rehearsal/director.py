@@ -386,6 +386,7 @@ class Rehearsal:
         gaps, choice = self.coverage.gaps, one.choice
         if choice is None:
             return
+        is_last = one.running == one.total
         if choice.heavy:
             key = one.key, "worst"
             if one.met_worst:
@@ -395,7 +396,7 @@ class Rehearsal:
                 choice.shuffled or one.current.batch is not None
             ):
                 gaps[key] = "lengths_vary", phase
-        elif not choice.gap and self._step_counts and not one.may_be_short:
+        elif not choice.gap and self._step_counts and not (one.is_on_remainder or is_last):
             first = self._first_shapes.setdefault((one.key, self._step_site), shapes)
             if lengths_differ(first, shapes, self._iterations.log.batch_in(first)):
                 gaps[one.key, "steps"] = "lengths_vary", phase
@@ -426,7 +427,9 @@ class Rehearsal:
             self.coverage.holes.after_step(
                 passing, max(phase.steps_run, self.stage.steps), phase.steps_total
             )
-        self._last_phase = self.coverage.current
+        # The short last batch comes once in a pass, so its blocks do not age the heap as others do.
+        is_rare = any(one.is_on_remainder for one in feeding)
+        self._last_phase = None if is_rare else self.coverage.current
 
     def _note_novelty(self) -> None:
         self._idle_steps, self._idle_since = 0, time.monotonic()

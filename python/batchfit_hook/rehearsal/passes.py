@@ -95,11 +95,9 @@ class Pass:
         return self._draws[self.running - 1] if self.running else Draw()
 
     @property
-    def may_be_short(self) -> bool:
+    def is_on_remainder(self) -> bool:
         remainder = self.choice.remainder if self.choice else None
-        return self.running == self.total or (
-            remainder is not None and self.current.batch is remainder
-        )
+        return remainder is not None and self.current.batch is remainder
 
     @property
     def met_worst(self) -> bool:

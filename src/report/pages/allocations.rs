@@ -36,9 +36,7 @@ pub fn what_failed(run: &Run, report: &AllocationReport) -> String {
         let symbolic = request.symbolic_shape.as_ref().map_or(String::new(), |shape| format!(", that is {shape}"));
         format!("{} for {}{symbolic}", bytes(request.bytes), request.describe())
     });
-    let is_projected = |probe: &Probe| {
-        probe.batch == report.batch && !probe.fits() && probe.finished && probe.projected_peak_bytes.is_some()
-    };
+    let is_projected = |probe: &Probe| probe.batch == report.batch && !probe.fits() && probe.is_projected();
     match (report.moment, request) {
         (_, None) if report.shortfall_bytes == 0 && run.probes.iter().any(is_projected) => format!(
             "The steps that ran needed {}, and fitted. Memory is projected to run out later.",
