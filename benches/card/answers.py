@@ -18,7 +18,7 @@ def tune(args: argparse.Namespace, script: Path, where: str) -> None:
     device = ["--device", "cuda:0"] if where == "card" else ["--target", args.target]
     limits = ["--memory", f"{args.cap_mib}MiB", "--fraction", "1"]
     out = args.out / f"{script.stem}-{where}"
-    command = [sys.executable, script, "--batch-size", "{batch}"]
+    command = [sys.executable, str(script), "--batch-size", "{batch}"]
     with out.with_suffix(".log").open("w") as log:
         subprocess.run(
             [args.binary, "tune", *device, *limits, "--force", "--out", out, "--", *command],
