@@ -1,5 +1,7 @@
 //! How far under the cap a tuning must keep, and which of its probes then still fit.
 
+use std::collections::BTreeMap;
+
 use crate::run::*;
 
 /// Resident memory jitters by about 1 MiB from one process to the next, even where repeats agree.
@@ -14,6 +16,8 @@ const DEAR_MARGIN: f64 = 0.03;
 /// Quick probes are repeated for so long in any case, since two can agree by chance.
 const ALWAYS_SECONDS: f64 = 2.5;
 const AT_MOST_SECONDS: f64 = 4.0;
+/// And for so long where the peaks lie on no line, which may be noise that the repeats have yet to show.
+const SCATTERED_SECONDS: f64 = 12.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Margin {
@@ -33,6 +37,14 @@ fn reach(readings: usize) -> f64 {
         ..4 => 2.0,
         _ => (20f64.powf(1.0 / (readings - 1) as f64) - 1.0).clamp(0.5, 1.0),
     }
+}
+
+/// The furthest that a batch's peak lies from the line between those of its two neighbours.
+fn scatter_bytes<'a>(finished: impl Iterator<Item = &'a Probe>) -> f64 {
+    let peaks: BTreeMap<_, _> = finished.filter_map(|probe| Some((probe.batch, probe.need_bytes()?))).collect();
+    let points: Vec<_> = peaks.into_iter().map(|(batch, bytes)| (batch as f64, bytes as f64)).collect();
+    let off = |&[(x0, y0), (x, y), (x1, y1)]: &[(f64, f64); 3]| (y0 + (y1 - y0) * (x - x0) / (x1 - x0) - y).abs();
+    points.array_windows().map(off).fold(0.0, f64::max)
 }
 
 impl Margin {
@@ -62,12 +74,13 @@ impl Margin {
         // A worker has no shuffling or threads' timing in its peak, so a slow one is not run twice.
         // Nor is a long script that has the drift to cover them.
         let once = top.script.is_none() || drift_bytes > 0 && top.wall_seconds >= LONG_PROBE_SECONDS + spared;
-        let fewest = within(ALWAYS_SECONDS).clamp(if once { 1 } else { 2 }, 6);
+        let cheap_bytes = (DEAR_MARGIN * growth).max((least_bytes + drift_bytes) as f64);
+        let scattered = top.script.is_some() && scatter_bytes(finished()) > cheap_bytes;
+        let fewest =
+            within(if scattered { SCATTERED_SECONDS } else { ALWAYS_SECONDS }).clamp(if once { 1 } else { 2 }, 6);
         let most = within(AT_MOST_SECONDS).clamp(4, 16).max(fewest);
         let for_noise = |readings| reach(readings) * noise_bytes as f64;
-        let cheap =
-            |readings: &usize| for_noise(*readings) <= (DEAR_MARGIN * growth).max((least_bytes + drift_bytes) as f64);
-        let readings = (fewest..most).find(cheap).unwrap_or(most);
+        let readings = (fewest..most).find(|readings| for_noise(*readings) <= cheap_bytes).unwrap_or(most);
         Self { bytes: (least_bytes + drift_bytes).max(for_noise(readings) as u64), least_bytes, noise_bytes, readings }
     }
 }

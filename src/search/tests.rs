@@ -261,15 +261,18 @@ fn a_worker_whose_overhead_grows_needs_one_large_pass() {
 fn the_margin_covers_the_noise() {
     let (tuning, mut random) = (Tuning::default(), TestRng::deterministic_rng(RngAlgorithm::XorShift));
     // Up to 19 MiB of noise, with room for 104: batch 85 always fits.
-    let answers = (0..300).map(|_| {
+    let mut answer = |seconds: f64| {
         let noisy = |batch: u64| {
             let mib = batch + random.next_u64() % 20;
-            wrapped(Probe { peak_bytes: Some(FIXED + mib.min(105) * MIB), ..probe(batch, None, mib <= 104) }, 0.1)
+            wrapped(Probe { peak_bytes: Some(FIXED + mib.min(105) * MIB), ..probe(batch, None, mib <= 104) }, seconds)
         };
         drive(&search(&tuning, FIXED + 104 * MIB), f64::INFINITY, noisy).0.largest_batch.unwrap()
-    });
-    let wrong: Vec<_> = answers.filter(|largest| !(68..=85).contains(largest)).collect();
+    };
+    let wrong: Vec<_> = (0..300).map(|_| answer(0.1)).filter(|largest| !(68..=85).contains(largest)).collect();
     assert!(wrong.len() <= 3, "{wrong:?}");
+    // On a busy machine the same script starts ten times as slowly, and two runs of it often agree.
+    let unsafe_answers: Vec<_> = (0..300).map(|_| answer(1.0)).filter(|largest| *largest > 85).collect();
+    assert!(unsafe_answers.len() <= 9, "{unsafe_answers:?}");
 }
 
 #[test]
