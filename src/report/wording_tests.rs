@@ -121,3 +121,13 @@ fn junit_keeps_what_qualifies_a_pass() {
     let xml = junit::render(&[run]);
     assert!(xml.contains("It may skip the work") && xml.contains("Not covered: a daemon") && !xml.contains("<failure"));
 }
+
+#[test]
+fn the_recommended_batch_is_named_again_after_a_faster_one() {
+    let mut run = samples::tuning();
+    let says = |run: &Run, words: &str| screen(&pages::run(run, Depth::Full)).replace('\n', " ").contains(words);
+    assert!(says(&run, "It needs") && !says(&run, "Batch 8 needs"));
+    let largest = run.probes.iter_mut().find(|probe| probe.batch == 64).unwrap();
+    largest.samples_per_second = largest.samples_per_second.map(|rate| 2.0 * rate);
+    assert!(says(&run, "could account for. Batch 8 needs"));
+}

@@ -273,7 +273,8 @@ pub fn recommendation(run: &Run) -> Option<String> {
     let fastest = larger
         .filter_map(|probe| Some((probe.batch, probe.samples_per_second? / rate - 1.0)))
         .max_by(|a, b| a.1.total_cmp(&b.1));
-    let why = match fastest.filter(|(_, gain)| *gain > PLATEAU) {
+    let faster = fastest.filter(|(_, gain)| *gain > PLATEAU);
+    let why = match faster {
         None => format!("no larger one{within} is over 5% faster than its {} samples/s{tokens}", figure(rate)),
         Some((batch, gain)) => format!(
             "it does {} samples/s{tokens}. Batch {} measured {:.0}% faster, which the noise in these timings could account for",
@@ -282,7 +283,9 @@ pub fn recommendation(run: &Run) -> Option<String> {
             100.0 * gain
         ),
     };
-    Some(format!("Batch {} is recommended: {why}. It needs {} of the memory{against}.", count(best.batch), used(&best)))
+    let batch = format!("Batch {}", count(best.batch));
+    let subject = if faster.is_some() { &batch } else { "It" };
+    Some(format!("{batch} is recommended: {why}. {subject} needs {} of the memory{against}.", used(&best)))
 }
 
 /// The cap and the cost of a sample, and in a page how they were measured.
