@@ -126,8 +126,8 @@ fn junit_keeps_what_qualifies_a_pass() {
 fn the_recommended_batch_is_named_again_after_a_faster_one() {
     let mut run = samples::tuning();
     let says = |run: &Run, words: &str| screen(&pages::run(run, Depth::Full)).replace('\n', " ").contains(words);
-    assert!(says(&run, "It needs") && !says(&run, "Batch 8 needs"));
-    let largest = run.probes.iter_mut().find(|probe| probe.batch == 64).unwrap();
-    largest.samples_per_second = largest.samples_per_second.map(|rate| 2.0 * rate);
+    run.probes.iter_mut().filter(|probe| probe.fits()).for_each(|probe| probe.samples_per_second = Some(10.0));
+    assert!(says(&run, "/s. It needs"));
+    run.probes.iter_mut().filter(|probe| probe.batch == 64).for_each(|probe| probe.samples_per_second = Some(20.0));
     assert!(says(&run, "could account for. Batch 8 needs"));
 }
