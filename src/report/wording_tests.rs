@@ -131,3 +131,19 @@ fn the_recommended_batch_is_named_again_after_a_faster_one() {
     run.probes.iter_mut().filter(|probe| probe.batch == 64).for_each(|probe| probe.samples_per_second = Some(20.0));
     assert!(says(&run, "could account for. Batch 8 needs"));
 }
+
+#[test]
+fn a_script_that_fails_on_a_card_is_not_said_to_be_too_large_for_it() {
+    let lead = |limits: [LimitedBy; 2]| {
+        let on = |(id, limited_by): (&str, LimitedBy)| {
+            let mut run = samples::tuning();
+            run.device.id = id.into();
+            run.answer = Answer { failed_batch: Some(1), limited_by, ..Answer::default() };
+            run
+        };
+        let runs: Vec<_> = ["cuda:0", "cuda:1"].into_iter().zip(limits).map(on).collect();
+        screen(&pages::comparison(&runs, Depth::Brief))
+    };
+    assert!(lead([LimitedBy::Memory, LimitedBy::Failure]).contains("is none on cuda:0, unknown on cuda:1."));
+    assert!(lead([LimitedBy::Timeout, LimitedBy::Failure]).contains("There is no answer for any device"));
+}

@@ -1,7 +1,7 @@
 //! Choosing among runs: the best setting of a script's switches, and what each card would need.
 
 use crate::run::size::{count, figure, reading};
-use crate::run::{Fix, Run, Runs};
+use crate::run::{Fix, LimitedBy, Run, Runs};
 
 /// `precision=bf16, checkpointing=on`.
 pub fn setting(run: &Run) -> String {
@@ -61,16 +61,28 @@ pub fn in_brief(fix: &Fix, run: &Run) -> String {
     format!("{first}{}{basis}", flags.map_or(String::new(), |flags| format!(", with {flags}")))
 }
 
+/// Whether a tuning ended with no batch for a reason other than its size.
+fn is_unknown(run: &Run) -> bool {
+    run.answer.largest_batch.is_none() && !matches!(run.answer.limited_by, LimitedBy::Memory | LimitedBy::IndexLimit)
+}
+
+pub fn batch_or_lack(run: &Run, batch: Option<u64>) -> String {
+    batch.map_or(if is_unknown(run) { "unknown" } else { "none" }.into(), count)
+}
+
 /// `None` unless the runs are tunings, each on a device of its own.
 pub fn cards(runs: &[Run], labels: &[String]) -> Option<String> {
     let is_alone = |run: &Run| runs.iter().filter(|other| other.device.id == run.device.id).count() == 1;
     runs.iter().all(|run| is_alone(run) && run.check.is_none() && run.watch.is_none()).then_some(())?;
     let all_simulated = runs.iter().all(|run| run.device.is_simulated());
+    if runs.iter().all(is_unknown) {
+        return Some("There is no answer for any device, and not for want of memory. The reason is below.".into());
+    }
     let each = |(run, label): (&Run, &String)| {
         let least =
             if run.answer.is_lower_bound() && run.workload.effective_batch.is_none() { "at least " } else { "" };
         let label = label.strip_prefix("simulated:").filter(|_| all_simulated).unwrap_or(label);
-        format!("{least}{} on {label}", run.answer.largest_batch.map_or("none".into(), count))
+        format!("{least}{} on {label}", batch_or_lack(run, run.answer.largest_batch))
     };
     let simulated = if all_simulated { " on simulated cards" } else { "" };
     let on_all =

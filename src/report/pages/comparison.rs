@@ -187,7 +187,7 @@ fn table(runs: &[&Run]) -> Table {
         let (answer, best) = (&run.answer, run.pass_at(run.answer.recommended_batch.or(run.answer.largest_batch)));
         let best = best.as_ref().or(run.watch.as_ref().and(run.probes.first()));
         let tuned = |batch: Option<u64>| {
-            if run.check.is_some() || run.watch.is_some() { String::new() } else { batch.map_or("none".into(), count) }
+            if run.check.is_some() || run.watch.is_some() { String::new() } else { choice::batch_or_lack(run, batch) }
         };
         let verdict = run.check.as_ref().map(|verdict| match run.exit_code() {
             0 => format!("batch {}: pass", verdict.batch),
