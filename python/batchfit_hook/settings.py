@@ -42,6 +42,7 @@ class Settings(NamedTuple):
     overrides: tuple[OverrideSettings, ...]
     simulated: bool
     trusts_masks: bool
+    lists_blocks: bool
     watching: bool
     inquiry: str | None
     remedies: tuple[str, ...]
@@ -79,5 +80,6 @@ class Settings(NamedTuple):
             inquiry=raw.get("inquiry"),
             remedies=tuple(raw.get("remedies", ())),
             simulated=raw.get("simulated", False),
+            lists_blocks=raw.get("lists_blocks", False),
             trusts_masks=raw.get("trusts_masks", False),
         )

@@ -1,6 +1,7 @@
 //! What the judge makes of one launch.
 
 use crate::judge::notice::Notice;
+use crate::protocol::recording::Blocks;
 use crate::protocol::request::Request;
 use crate::protocol::trace::Trace;
 use crate::run::{Cause, Clues, Input, Probe};
@@ -15,6 +16,8 @@ pub struct Judged {
     /// What it would be if the script's work follows its batch, though the model took another.
     pub if_following: Option<Box<Probe>>,
     pub trace: Option<Trace>,
+    /// Of its fullest card.
+    pub blocks: Option<Blocks>,
     pub held: Vec<(f64, u64)>,
     pub input: Option<Input>,
     /// A cause that the failure's wording gives.

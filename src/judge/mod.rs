@@ -22,7 +22,7 @@ mod words;
 
 use crate::judge::judged::Judged;
 use crate::judge::notice::Notice;
-use crate::protocol::recording::{Recording, Report};
+use crate::protocol::recording::{Blocks, Recording, Report};
 use crate::protocol::rehearsal::Altered;
 use crate::protocol::request::Request;
 use crate::run::{Basis, Cause, Extent, FEW_STEPS, Fault, GapKind, Memory, Outcome, Probe, Refusal};
@@ -96,6 +96,8 @@ pub fn judge(request: &Request, recording: &Recording) -> Judged {
     let own_limit_binds =
         exhausted == Some(Memory::Device) && facts.is_some() && own_limit.is_some_and(|own| own < request.cap_bytes);
     let own_points = reports.iter().map(|report| &report.held).find(|held| !held.is_empty());
+    let cards = reports.iter().flat_map(|report| &report.cards);
+    let fullest = cards.max_by_key(|card| card.reserved_peak_bytes);
     Judged {
         request: request.clone(),
         again: again(request, recording, &probe).filter(|_| request.purpose.decides()),
@@ -103,6 +105,7 @@ pub fn judge(request: &Request, recording: &Recording) -> Judged {
         clues: census::clues(recording),
         if_following: probe.other_batch().and_then(|_| as_if_following(request, recording)),
         trace,
+        blocks: fullest.and_then(|card| card.blocks.clone()).filter(Blocks::is_whole),
         held: own_points.unwrap_or(&recording.held).clone(),
         input: reports.iter().find_map(|report| report.input),
         stated_cause: facts

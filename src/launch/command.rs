@@ -137,6 +137,7 @@ impl Commands {
             },
             "remedies": request.remedies,
             "simulated": request.is_simulated(),
+            "lists_blocks": request.lists_blocks,
             "trusts_masks": request.trusts_masks,
             "cap_bytes": (request.mode != Mode::PastCap).then_some(request.cap_bytes),
             "others_bytes": self.cards.iter().filter_map(device::read_again).filter_map(in_use).collect::<Value>(),

@@ -1,6 +1,6 @@
 //! What happened in one launch, as plain data with no verdict.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -185,6 +185,24 @@ pub struct CardCounters {
     pub tensor_peak_bytes: Option<u64>,
     pub reserved_peak_bytes: Option<u64>,
     pub own_limit_bytes: Option<u64>,
+    pub blocks: Option<Blocks>,
+}
+
+/// What a script asked of PyTorch's pool, in order. A moment is the count of the blocks before it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Blocks {
+    pub bytes: Vec<u64>,
+    pub streams: Vec<u64>,
+    pub freed_at: Vec<usize>,
+    /// When it had the pool give back its empty segments.
+    pub emptied_at: BTreeSet<usize>,
+}
+
+impl Blocks {
+    pub fn is_whole(&self) -> bool {
+        [self.streams.len(), self.freed_at.len()] == [self.bytes.len(); 2]
+    }
 }
 
 /// The high-water marks of a worker's memory.

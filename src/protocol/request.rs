@@ -43,6 +43,8 @@ pub struct Request {
     pub inquires: bool,
     /// On a simulated card, a mask of guessed values keeps what the guesses say, and not everything.
     pub trusts_masks: bool,
+    /// The hook is to list what the script asks of its pool on a card.
+    pub lists_blocks: bool,
     /// The hook is to make these changes to the script.
     pub remedies: Vec<Remedy>,
     /// Element widths of the very large buffers that this batch is known to ask for, as

@@ -1,6 +1,7 @@
 //! How few probes the search needs, on curves like those of real jobs.
 
 use super::batches::{Next, next};
+use super::pool::Foreseen;
 use super::terms::Terms;
 use super::tests::{BOUNDARIES, FIXED, curve, drive, on_curve, probe, search, slow_command, timed, wrapped};
 use crate::judge::Margin;
@@ -214,7 +215,7 @@ fn pooled(batch: u64, mib: Option<(u64, u64)>) -> Probe {
 }
 
 #[test]
-fn a_pool_with_gaps_is_explored_by_forks() {
+fn a_pool_with_unknown_gaps_is_explored_by_forks() {
     let tuning = Tuning::default();
     let terms = search(&tuning, 2554 * MIB);
     let mut probes = vec![pooled(1, Some((346, 422))), pooled(8, Some((878, 1040)))];
@@ -223,6 +224,26 @@ fn a_pool_with_gaps_is_explored_by_forks() {
         probes.push(pooled(batch, mib));
     }
     assert_eq!(next(&terms, &probes, 1e3), Next::Confirm(21));
+}
+
+#[test]
+fn a_pool_whose_blocks_are_known_is_confirmed_at_once_and_not_made_to_fail() {
+    let tuning = Tuning::default();
+    let from = |batch, boundary| Terms {
+        foreseen: Some(Foreseen { batch, boundary }),
+        ..search(&tuning, 2554 * MIB)
+    };
+    let mut probes = vec![pooled(1, Some((346, 422))), pooled(8, Some((878, 1040)))];
+    assert_eq!(next(&from(8, 21), &probes, 1e3), Next::Confirm(21));
+    probes.push(Probe {
+        spared_seconds: None,
+        ..pooled(21, Some((1869, 2146)))
+    });
+    assert_eq!(next(&from(21, 21), &probes, 1e3), Next::Stop(LimitedBy::Memory));
+    // Only the answer's own blocks can show that nothing larger fits.
+    for terms in [from(21, 23), from(8, 21)] {
+        assert!(!matches!(next(&terms, &probes, 1e3), Next::Stop(_)));
+    }
 }
 
 #[test]
@@ -235,15 +256,6 @@ fn a_pool_that_is_half_gaps_is_not_crept_up_on() {
     assert_eq!(
         next(&search(&Tuning::default(), 4433 * MIB), &probes, 1e3),
         Next::Try(42)
-    );
-}
-
-#[test]
-fn two_peaks_in_the_optimizers_step_are_not_followed_far() {
-    let probes = [pooled(1, Some((281, 318))), pooled(8, Some((313, 400)))];
-    assert_eq!(
-        next(&search(&Tuning::default(), 1001 * MIB), &probes, 1e3),
-        Next::Try(16)
     );
 }
 

@@ -10,6 +10,7 @@ use super::divisors;
 use super::hint::Hint;
 use super::length;
 use super::maximize::{self, Values};
+use super::pool;
 use super::terms::Terms;
 use crate::error::Result;
 use crate::judge::judged::Judged;
@@ -86,6 +87,7 @@ impl<'a> Course<'a> {
             index_limited: on_cuda,
             reserving: on_cuda && self.plan.execution.allocator == GpuAllocator::Reserve,
             forecast: self.forecast,
+            foreseen: None,
             hint: self.hint,
             max_latency_seconds: self.run.max_latency_seconds,
         }
@@ -222,7 +224,8 @@ impl<'a> Course<'a> {
     }
 
     fn for_tuning(&self, tuning: &Tuning) -> Result<Request, LimitedBy> {
-        let (terms, probes, left) = (self.terms(), &self.run.probes, self.seconds_left(tuning));
+        let (mut terms, probes, left) = (self.terms(), &self.run.probes, self.seconds_left(tuning));
+        terms.foreseen = pool::foresee(&Bracket::of(&terms, probes).passes, self.history, terms.allowed_bytes);
         let next = if self.run.workload.effective_batch.is_some() {
             divisors::next
         } else {
@@ -265,9 +268,17 @@ impl<'a> Course<'a> {
     fn for_answer(&self, purpose: Purpose, batch: u64) -> Request {
         let long = |known: &Probe| expected_seconds(known, batch) >= LONG_PROBE_SECONDS;
         let is_new = self.run.probes.iter().all(|probe| probe.batch != batch);
-        match is_new && self.terms().tuning.batches.is_empty() && self.largest_pass().is_some_and(long) {
-            true => self.request_under(self.terms().allowed_bytes, purpose, batch, Mode::Measure),
+        let Terms {
+            tuning, allowed_bytes, ..
+        } = self.terms();
+        let request = match is_new && tuning.batches.is_empty() && self.largest_pass().is_some_and(long) {
+            true => self.request_under(allowed_bytes, purpose, batch, Mode::Measure),
             false => self.request(purpose, batch, Mode::Measure),
+        };
+        let is_aimed = tuning.strategy == Strategy::Guided && tuning.batches.is_empty();
+        Request {
+            lists_blocks: is_aimed && self.run.workload.effective_batch.is_none(),
+            ..request
         }
     }
 
@@ -438,6 +449,7 @@ impl<'a> Course<'a> {
                 .history
                 .iter()
                 .any(|judged| judged.request.trusts_masks && judged.probe.fault.is_none()),
+            lists_blocks: false,
             remedies: Vec::new(),
             element_widths: self
                 .forecast

@@ -12,6 +12,9 @@ mod hint;
 mod length;
 mod maximize;
 mod phases;
+mod pool;
+#[cfg(test)]
+mod pool_tests;
 mod postmortem;
 mod recommend;
 #[cfg(test)]

@@ -1,6 +1,7 @@
 //! What a search must keep to, and what it knows beforehand.
 
 use super::hint::Hint;
+use super::pool::Foreseen;
 use crate::judge::Margin;
 use crate::protocol::trace::Forecast;
 use crate::run::Tuning;
@@ -16,6 +17,7 @@ pub struct Terms<'a> {
     /// The allocator takes the whole cap at the start, so the peak says nothing about need.
     pub reserving: bool,
     pub forecast: Option<&'a Forecast>,
+    pub foreseen: Option<Foreseen>,
     pub hint: Hint,
     /// The user named a memory, a time or the batches, and so will wait for the boundary.
     pub boundary_asked_for: bool,
@@ -32,6 +34,7 @@ impl<'a> Terms<'a> {
             index_limited: false,
             reserving: false,
             forecast: None,
+            foreseen: None,
             hint: Hint::default(),
             boundary_asked_for: true,
             max_latency_seconds: None,

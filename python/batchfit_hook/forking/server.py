@@ -31,6 +31,7 @@ _OF_ONE_PROBE = (
     "cap_bytes",
     "full_batches",
     "inquiry",
+    "lists_blocks",
     "mode",
     "others_bytes",
     "pool_bytes",

@@ -14,6 +14,7 @@ from ..imports import when_imported
 from ..patching import Args, Kwargs, Leave, after, argument, around, shielded
 from ..session import Session
 from ..simulation.ranks import world_size
+from . import blocks
 
 
 class _Cards:
@@ -41,6 +42,8 @@ class _Cards:
         if count == 1 or (settings.simulated and world_size() is None):
             for index in range(count):
                 self._adopt(index)
+        if settings.lists_blocks:
+            blocks.record(self._cuda)
         attach = getattr(self._torch._C, "_cuda_attach_out_of_memory_observer", None)
         if attach is not None and self._cuda.get_allocator_backend() == "native":
             attach(lambda *figures: shielded(self.on_refusal, *figures))
@@ -92,6 +95,13 @@ class _Cards:
                     self._cuda.max_memory_allocated(index),
                     self._cuda.max_memory_reserved(index),
                 )
+                self._list_blocks(index)
+
+    def _list_blocks(self, index: int) -> None:
+        report = self._session.report
+        is_over = report.fields.get("ended") or report.fields.get("stopped")
+        if is_over and self._session.settings.lists_blocks:
+            report.card(index)["blocks"] = blocks.read(self._cuda, index)
 
     def held(self) -> int | None:
         return self._most(self._cuda.memory_reserved)

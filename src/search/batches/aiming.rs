@@ -63,7 +63,7 @@ impl Search<'_> {
     /// `None` leaves it to doubling or bisection.
     pub(super) fn aim(&self, predictor: &Predictor, rise: u64, tolerance: u64) -> Option<u64> {
         let (bracket, low, failure) = (&self.bracket, self.bracket.low(), self.bracket.failure.as_ref());
-        let predicted = predictor.boundary(self.terms.allowed_bytes);
+        let predicted = self.foreseen().unwrap_or(predictor.boundary(self.terms.allowed_bytes));
         let first = bracket.passes[0].batch;
         let on_ramp = |probe: &&Probe| {
             probe.batch < first
@@ -101,15 +101,6 @@ impl Search<'_> {
         let is_exact = bracket.passes[0].simulation.is_some() && predicted <= 64 * low;
         if predicted > reach && !predictor.trusted && !is_exact {
             return Some(reach).filter(|_| failure.is_none());
-        }
-        // Two small batches may both peak in the optimizer's step. A third that passes tells more than a failure.
-        if let [_, top] = &bracket.passes[..]
-            && top.simulation.is_some()
-            && self.is_sparing(low)
-            && let Some((most, utmost)) = self.surely(top).zip(self.utmost())
-            && most.max(2 * low) < utmost / 2
-        {
-            return Some(most.max(2 * low));
         }
         if let Some(batch) = self
             .first_aim(predictor, predicted)

@@ -123,7 +123,13 @@ impl Search<'_> {
         (batch / parts).max(self.bracket.step)
     }
 
-    /// The most that could fit, were a pool to give up all but the few gaps that it always has.
+    /// The boundary that the largest pass's blocks point to.
+    fn foreseen(&self) -> Option<u64> {
+        let foreseen = self.terms.foreseen.filter(|from| from.batch == self.bracket.low());
+        foreseen.map(|from| from.boundary)
+    }
+
+    /// The most that could fit. A pool whose blocks are not known may give up all but the few gaps that it always has.
     fn utmost(&self) -> Option<u64> {
         let (line, allowed) = (Predictor::new(self.terms, &self.bracket)?, self.terms.allowed_bytes);
         let packed = line.packed_boundary(self.bracket.passes.last()?, allowed);
@@ -133,10 +139,8 @@ impl Search<'_> {
             .filter(|_| self.bracket.passes.last().is_some_and(is_blurred))
             .map(|most| most - u64::from(most > 20));
         // Where one sample is a large share of the batch, it is worth trying even if it leaves no gaps.
-        let most = packed
-            .map(|packed| (packed * 31.0 / 32.0).max(packed.min(RAMP_FLOOR as f64)) as u64)
-            .or(steady)
-            .unwrap_or(line.boundary(allowed));
+        let packed = packed.map(|packed| (packed * 31.0 / 32.0).max(packed.min(RAMP_FLOOR as f64)) as u64);
+        let most = self.foreseen().or(packed).or(steady).unwrap_or(line.boundary(allowed));
         let failed = self.bracket.failure.as_ref().map(|failure| failure.batch);
         let failed = failed.into_iter().chain(self.terms.hint.too_large);
         Some(failed.fold(most, |most, failed| most.min(failed - 1)))
@@ -166,12 +170,13 @@ impl Search<'_> {
             return batch == self.bracket.ceiling && self.is_sparing(batch);
         }
         // A fresh probe that fails costs the imports twice. Holes in a heap or a pool bend the line, so there
-        // only a pass near the boundary aims well enough. A tight pool or a steady heap reaches further.
+        // only a pass near the boundary aims well enough. Known blocks, a tight pool or a steady heap reach further.
         // After a failure, forks go on while they are to be had.
         let least = self.bracket.passes[0].tensor_peak_bytes;
         let is_counted = least.is_some_and(|least| last.tensor_peak_bytes >= Some(2 * least));
         let is_tight = last.tensor_peak_bytes >= last.reserved_peak_bytes.map(|pool| pool / 10 * 9);
         let halves = match self.by_heap() {
+            _ if is_counted && self.foreseen().is_some() => 32,
             _ if is_counted && is_tight => 8,
             Some(_) => 4,
             None => 3,
