@@ -247,6 +247,23 @@ fn a_pool_whose_blocks_are_known_is_confirmed_at_once_and_not_made_to_fail() {
 }
 
 #[test]
+fn a_quick_job_fails_once_just_past_what_its_blocks_foretell() {
+    let tuning = Tuning::default();
+    let terms = Terms {
+        foreseen: Some(Foreseen {
+            batch: 39,
+            boundary: 39,
+        }),
+        ..search(&tuning, 2933 * MIB)
+    };
+    let probes = [(1, (350, 394)), (8, (625, 754)), (39, (2267, 2540))].map(|(batch, mib)| Probe {
+        wall_seconds: 2.48,
+        ..pooled(batch, Some(mib))
+    });
+    assert_eq!(next(&terms, &probes, 1e3), Next::Try(40));
+}
+
+#[test]
 fn a_pool_that_is_half_gaps_is_not_crept_up_on() {
     let probes = [
         pooled(2, Some((500, 614))),

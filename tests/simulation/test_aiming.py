@@ -5,7 +5,7 @@ from simulated import Simulated
 # The optimizer's state and the kept rows land in freed activations, and pin their segments.
 GAPPY = """
 # Only a slow job is spared a failure.
-sum(range(1 << 27))
+sum(range(1 << 28))
 model = nn.Sequential(nn.Linear(1024, 4096), nn.GELU(), nn.Linear(4096, 1024), nn.Linear(1024, 9000))
 optimizer = torch.optim.Adam(model.cuda().parameters())
 for _ in range(30):

@@ -112,6 +112,7 @@ impl Search<'_> {
         // A caching allocator fills its limit well before it fails, and its peak then points nowhere.
         if let Some(most) = predictor.packed_boundary(bracket.passes.last()?, self.terms.allowed_bytes)
             && predicted <= low + low / 30
+            && self.foreseen().is_none()
         {
             return Some(most as u64 + tolerance).filter(|_| failure.is_none());
         }

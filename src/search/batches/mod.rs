@@ -175,8 +175,10 @@ impl Search<'_> {
         let least = self.bracket.passes[0].tensor_peak_bytes;
         let is_counted = least.is_some_and(|least| last.tensor_peak_bytes >= Some(2 * least));
         let is_tight = last.tensor_peak_bytes >= last.reserved_peak_bytes.map(|pool| pool / 10 * 9);
+        // Rows of many lengths are grouped anew at each batch, and leave other gaps.
+        let is_ragged = last.script.as_ref().is_some_and(|script| script.lengths_vary);
         let halves = match self.by_heap() {
-            _ if is_counted && self.foreseen().is_some() => 32,
+            _ if self.foreseen().is_some() && (is_counted || !is_ragged) => 32,
             _ if is_counted && is_tight => 8,
             Some(_) => 4,
             None => 3,
@@ -189,6 +191,7 @@ impl Search<'_> {
         let most = self.utmost().map(|most| most.min(self.bracket.ceiling));
         self.is_sparing(batch)
             && is_sure
+            && self.foreseen().is_none_or(|most| batch <= most)
             && most.is_some_and(|most| batch + batch / 8 >= most.min(self.by_heap().unwrap_or(most)))
     }
 
