@@ -6,19 +6,10 @@ The hook imports no framework. It waits for the script to import one, and wraps 
 from __future__ import annotations
 
 import functools
+import importlib
 import os
+from collections.abc import Mapping
 
-from . import (
-    inquiry,
-    jax,
-    keras,
-    onnxruntime,
-    overrides,
-    pytorch,
-    remedies,
-    simulation,
-    tensorflow,
-)
 from .session import Session
 from .settings import Settings
 
@@ -33,7 +24,26 @@ def install() -> None:
 
 def start(settings: Settings) -> Session:
     session = Session(settings)
-    parts = [overrides, simulation, pytorch, inquiry, remedies]
-    for part in parts if settings.watching else [*parts, keras, tensorflow, jax, onnxruntime]:
-        part.install(session)
+    _add(session, {"overrides": settings.overrides, "simulation": settings.simulated})
+    _add(session, {"pytorch": True})
+    add_probes_own(session)
+    others = ("keras", "tensorflow", "jax", "onnxruntime")
+    _add(session, dict.fromkeys(others, not settings.watching))
     return session
+
+
+def add_probes_own(session: Session) -> None:
+    """The parts that one probe of a run wants, and another does not."""
+    settings = session.settings
+    wanted = {
+        "pytorch.trace": settings.tracing,
+        "inquiry": settings.inquiry,
+        "remedies": settings.inquiry == "at_once" or settings.remedies,
+    }
+    _add(session, wanted)
+
+
+def _add(session: Session, wanted: Mapping[str, object]) -> None:
+    """A part that is not wanted is not loaded, since its code would count in the probe's peak."""
+    for name in filter(wanted.get, wanted):
+        importlib.import_module(f".{name}", __name__).install(session)

@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 import json
+import os
 from typing import NamedTuple
+
+WORLD_VARIABLE = "BATCHFIT_WORLD_SIZE"
+
+
+def world_size() -> int | None:
+    """How many ranks this process stands for on a simulated card, if several."""
+    return int(os.environ[WORLD_VARIABLE]) if WORLD_VARIABLE in os.environ else None
 
 
 class OverrideSettings(NamedTuple):

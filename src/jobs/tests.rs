@@ -152,7 +152,7 @@ fn fresh(run: &Run) -> Vec<(u64, Outcome)> {
 fn forks_explore_and_one_fresh_process_confirms() {
     let run = tune(QUICK);
     let largest = run.answer.largest_batch.unwrap();
-    assert!((391..=394).contains(&largest), "{largest}");
+    assert!((393..=396).contains(&largest), "{largest}");
     assert_eq!(fresh(&run), [(largest, Outcome::Fits)]);
 }
 

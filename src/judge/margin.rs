@@ -12,7 +12,8 @@ const JITTER_BYTES: u64 = 2 * size::MIB;
 /// Over a whole job malloc's heap spreads further than over a rehearsal's few steps. This share of
 /// what the batch takes is left for that.
 const DRIFT: f64 = 0.02;
-/// A fresh interpreter lays its heap out anew, which forks of one never show. MiniLM in PyTorch varies by this share.
+/// A fresh interpreter lays its heap out anew, which forks of one never show. MiniLM in PyTorch varies by this share,
+/// jitter included.
 const FORK_DRIFT: f64 = 0.01;
 /// What real cards were seen to need beyond the simulated one. docs/benchmarks.md has the errors.
 const SIMULATION_ERROR: f64 = 0.045;
@@ -103,17 +104,14 @@ impl Margin {
         let spared = probes.iter().find_map(|probe| probe.spared_seconds).unwrap_or(0.0);
         let is_shortened =
             !top.not_covered.is_empty() || top.phases().iter().any(|one| one.steps_seen() > one.steps_run);
-        let drifts = [
-            (rehearsed && is_shortened, DRIFT),
-            (rehearsed || on_cpu && spared > 0.0, FORK_DRIFT),
-        ];
-        let drift_bytes = drifts
-            .iter()
-            .find(|(holds, _)| *holds)
-            .map_or(0, |(_, share)| (growth * share) as u64);
+        let (drift_bytes, known_bytes) = match (growth * DRIFT, growth * FORK_DRIFT) {
+            (drift, _) if rehearsed && is_shortened => (drift as u64, least_bytes + drift as u64),
+            (_, drift) if rehearsed || on_cpu && spared > 0.0 => (drift as u64, least_bytes.max(drift as u64)),
+            _ => (0, least_bytes),
+        };
 
         let within = |seconds: f64| (seconds / (top.wall_seconds + spared).max(1e-3)) as usize;
-        let cheap_bytes = (DEAR_MARGIN * growth).max((least_bytes + drift_bytes) as f64);
+        let cheap_bytes = (DEAR_MARGIN * growth).max(known_bytes as f64);
         let scatter = scatter_bytes(finished());
         let scattered =
             top.script.is_some() && scatter.iter().copied().fold(noise_bytes as f64, f64::max) > cheap_bytes;
@@ -136,7 +134,7 @@ impl Margin {
             .find(|readings| rehearsed || for_noise(*readings) <= cheap_bytes)
             .unwrap_or(most);
         Self {
-            bytes: (least_bytes + drift_bytes).max(for_noise(readings) as u64),
+            bytes: known_bytes.max(for_noise(readings) as u64),
             least_bytes,
             noise_bytes,
             readings,

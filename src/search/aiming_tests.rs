@@ -128,6 +128,26 @@ fn a_near_miss_far_above_a_heap_with_holes_is_followed_up_there() {
 }
 
 #[test]
+fn a_probe_on_the_way_up_keeps_clear_of_the_holes() {
+    // As MiniLM in PyTorch, whose holes fill the cap at batch 150. Its first slope is 7% too steep to trust.
+    let pass = |(batch, heap_kib, peak_mib): (u64, u64, u64)| {
+        let phase = Phase {
+            heap_peak_bytes: Some(heap_kib << 10),
+            ..Phase::default()
+        };
+        Probe {
+            phases: Some(vec![phase]),
+            ..wrapped(probe(batch, Some(peak_mib * MIB), true), 10.0)
+        }
+    };
+    let probes = [(1, 180_300, 840), (4, 187_100, 849), (26, 233_600, 935)].map(pass);
+    let Next::Try(batch) = next(&search(&Tuning::default(), 1529 * MIB), &probes, 1e3) else {
+        panic!("a slope from so far below was trusted");
+    };
+    assert!((52..120).contains(&batch), "{batch}");
+}
+
+#[test]
 fn a_short_quick_job_is_not_stopped_by_the_holes_of_its_small_batches() {
     // 9 MiB a sample, and 15 more in holes while its blocks are under 32 MiB. Batches 24 to 31 fail.
     let job = |batch: u64| {

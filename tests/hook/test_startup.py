@@ -13,6 +13,12 @@ class Startup(HookTest):
         """)
         self.assertEqual((probe.stdout, probe.stderr, probe.reports), ("set()\n", "", []))
 
+    def test_parts_that_the_probe_does_not_use_are_not_in_its_memory(self) -> None:
+        loaded = self.script("import sys; print(*sys.modules)").stdout.split()
+        self.assertIn("batchfit_hook.pytorch", loaded)
+        for part in ("simulation", "inquiry", "remedies", "overrides", "pytorch.trace"):
+            self.assertNotIn(f"batchfit_hook.{part}", loaded)
+
     def test_an_existing_sitecustomize_runs_once(self) -> None:
         (self.work / "sitecustomize.py").write_text("NAME = 'theirs'\nprint('ran')\n")
         self.python_path += [HOOK, self.work]

@@ -6,7 +6,8 @@ from simulated import Simulated
 GAPPY = """
 # Only a slow job is spared a failure.
 sum(range(1 << 28))
-model = nn.Sequential(nn.Linear(1024, 4096), nn.GELU(), nn.Linear(4096, 1024), nn.Linear(1024, 9000))
+block = [nn.Linear(1024, 4096), nn.GELU(), nn.Linear(4096, 1024)]
+model = nn.Sequential(*block, nn.Linear(1024, 9000))
 optimizer = torch.optim.Adam(model.cuda().parameters())
 for _ in range(30):
     logits = model(torch.ones(BATCH, 300, 1024, device="cuda"))

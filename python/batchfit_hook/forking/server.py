@@ -11,8 +11,7 @@ import sys
 from time import time
 from typing import Callable
 
-from .. import inquiry, remedies, start
-from ..pytorch import trace
+from .. import add_probes_own, start
 from ..settings import Settings
 from . import descendants, hazards, learning
 from .channel import Channel, Order
@@ -182,9 +181,7 @@ class _Server:
                 os.environ[name] = value
         session = self._session
         session.adopt(Settings.parse(order.environment["BATCHFIT_HOOK"]))
-        trace.install(session)
-        inquiry.install(session)
-        remedies.install(session)
+        add_probes_own(session)
         _reseed()
         # A probe that runs to its end may write real files, which the teardown has to close.
         if session.settings.steps is not None:

@@ -23,5 +23,4 @@ def install(session: Session) -> None:
             pulse.listeners.append(Log(session, pulse, inquiry))
         pulse.watch()
 
-    if session.settings.inquiry is not None:
-        when_imported("torch", watch)
+    when_imported("torch", watch)

@@ -8,8 +8,6 @@ from .copies import Copies
 
 
 def install(session: Session) -> None:
-    if not session.settings.overrides:
-        return
     copies = Copies(lambda: session.settings.overrides)
     opening.install(copies)
     if any(each.path.lower().endswith(".py") for each in session.settings.overrides):

@@ -6,18 +6,7 @@ from typing import Any
 
 from ..imports import when_imported
 from ..session import Session
-from . import (
-    cuda,
-    generation,
-    kernels,
-    lightning,
-    loaders,
-    pipelines,
-    ranks,
-    saving,
-    trace,
-    trainer,
-)
+from . import cuda, generation, kernels, lightning, loaders, pipelines, ranks, saving, trainer
 from .steps import Steps
 
 
@@ -36,7 +25,6 @@ def install(session: Session) -> None:
                 part.install(session, steps.replays)
 
     when_imported("torch", watch)
-    trace.install(session)
     if session.settings.rehearses:
         for part in (loaders, trainer, kernels):
             part.install(session)

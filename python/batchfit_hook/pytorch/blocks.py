@@ -21,7 +21,7 @@ def record(cuda: Any) -> None:
 def read(cuda: Any, index: int) -> dict[str, list[int]] | None:
     """`None` unless the record is whole, and of a pool with fixed segments."""
     was_collecting = gc.isenabled()
-    # Each event becomes a dictionary, and collections would take three times as long as making them.
+    # Each event becomes a dictionary, and collections would take longer than making them.
     gc.disable()
     try:
         stats = cuda.memory_stats_as_nested_dict(index)

@@ -13,7 +13,7 @@ from .. import driver
 from ..imports import when_imported
 from ..patching import Args, Kwargs, Leave, after, argument, around, shielded
 from ..session import Session
-from ..simulation.ranks import world_size
+from ..settings import world_size
 from . import blocks
 
 

@@ -210,5 +210,4 @@ def install(session: Session) -> None:
         mode.__enter__()
         atexit.register(shielded, mode.__exit__, None, None, None)
 
-    if session.settings.tracing:
-        when_imported("torch", watch)
+    when_imported("torch", watch)

@@ -15,9 +15,6 @@ from .setup import Setup
 
 
 def install(session: Session) -> None:
-    settings = session.settings
-    if settings.inquiry != "at_once" and not settings.remedies:
-        return
     setup = Setup(session)
 
     def watch(torch: Any) -> None:

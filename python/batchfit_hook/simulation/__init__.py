@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from ..imports import when_imported
 from ..patching import shielded
 from ..session import Session
+from ..settings import world_size
 from . import ranks
 from .guesses import Guesses
 from .hollow import Hollow
@@ -88,7 +89,7 @@ class _Simulation:
             "guessed_values": self._guesses.values,
             "cudnn_benchmark": bool(torch.backends.cudnn.benchmark),
             "untested_torch": None if is_tested else str(torch.__version__),
-            "world_size": ranks.world_size(),
+            "world_size": world_size(),
             "is_sharded": self._values is not None and self._values.gathers_weights,
         }
 
@@ -99,8 +100,7 @@ def _elsewhere(framework: str | None) -> str:
 
 
 def install(session: Session) -> None:
-    if session.settings.simulated:
-        simulation = _Simulation(session)
-        session.report.collectors.append(simulation.collect)
-        when_imported("torch", simulation.on_torch)
-        ranks.install()
+    simulation = _Simulation(session)
+    session.report.collectors.append(simulation.collect)
+    when_imported("torch", simulation.on_torch)
+    ranks.install()

@@ -8,13 +8,7 @@ from typing import Any, Iterator
 
 from ..imports import when_imported
 from ..patching import Args, Kwargs, around
-
-_WORLD = "BATCHFIT_WORLD_SIZE"
-
-
-def world_size() -> int | None:
-    """How many ranks this process stands for, if several."""
-    return int(os.environ[_WORLD]) if _WORLD in os.environ else None
+from ..settings import WORLD_VARIABLE, world_size
 
 
 def _launch(config: Any, entrypoint: Any, args: list[Any], *_rest: Any, **_named: Any) -> Any:
@@ -32,7 +26,7 @@ def _launch(config: Any, entrypoint: Any, args: list[Any], *_rest: Any, **_named
         CUDA_VISIBLE_DEVICES=",".join(map(str, range(local))),
     )
     if world > 1:
-        os.environ[_WORLD] = str(world)
+        os.environ[WORLD_VARIABLE] = str(world)
     words = [word.replace("${local_rank}", "0") if isinstance(word, str) else word for word in args]
     if callable(entrypoint):
         return {0: entrypoint(*words)}

@@ -17,7 +17,7 @@ impl Search<'_> {
         let (top, low) = (self.bracket.passes.last()?, self.bracket.low());
         let under = |most: u64| most.saturating_sub(self.precision(most) / 2);
         let aim = match self.past_the_holes() {
-            Some(most) => most - most / 150,
+            Some(most) => most - most / 300,
             None if top.reserved_peak_bytes.is_some() || is_blurred(top) && self.by_heap().is_some() => {
                 under(self.utmost()?)
             }
@@ -100,7 +100,9 @@ impl Search<'_> {
         let reach = (low * rise.max(6)).max(self.terms.hint.boundary.map_or(0, |hint| hint + hint / 4));
         let is_exact = bracket.passes[0].simulation.is_some() && predicted <= 64 * low;
         if predicted > reach && !predictor.trusted && !is_exact {
-            return Some(reach).filter(|_| failure.is_none());
+            // Holes can more than double a heap, and this probe must not fail among them.
+            let clear = self.past_the_holes().map(|most| most / 4).filter(|most| *most > low);
+            return Some(clear.map_or(reach, |clear| clear.min(reach))).filter(|_| failure.is_none());
         }
         if let Some(batch) = self
             .first_aim(predictor, predicted)
