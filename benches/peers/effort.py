@@ -11,11 +11,13 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, chdir
 from pathlib import Path
 from typing import Any, Callable, Sequence
 from unittest import mock
 
+import compare
 import measure
 from measure import BATCHFIT, HERE, MIB, Finished, execute
 
@@ -23,6 +25,8 @@ sys.path += [str(HERE.parent / "jobs"), str(HERE.parent / "programs")]
 
 OUT = measure.REPOSITORY / "target/peers/effort"
 ON_CPU = "--device cpu --threads 1 --fraction 1"
+MINILM, MINILM_CAP = [HERE / "minilm.py", "{batch}"], 1536 * MIB
+MINILM_LIMITS = f"{ON_CPU} --memory {MINILM_CAP // MIB}MiB"
 # What a program needs at this batch is its cap, since the made-up data sets are small.
 PROGRAM_BATCH = 24
 # So that a batch takes gigabytes, as a real one does.
@@ -44,7 +48,7 @@ def batchfit(name: str, words: str, command: Sequence[object] = ()) -> tuple[Any
     return json.loads(done.stdout), done
 
 
-def row(name: str, times: int, flags: str, command: Sequence[object] = ()) -> None:
+def row(name: str, times: int, flags: str, command: Sequence[object] = ()) -> int:
     """A model's tuning is held against one pass at its answer, and a command's against a check."""
     readings = []
     for _ in range(times):
@@ -62,15 +66,30 @@ def row(name: str, times: int, flags: str, command: Sequence[object] = ()) -> No
         f"or {ratio:.2f} times; {passed} of {times} checks passed",
         flush=True,
     )
+    return int(largest)
 
 
 def minilm(times: int) -> None:
-    row("minilm", times, f"{ON_CPU} --memory 1536MiB", [HERE / "minilm.py", "{batch}"])
+    largest = row("minilm", times, MINILM_LIMITS, MINILM)
+    boundary = compare.resident_boundary(MINILM_CAP, largest)
+
+    def check(turn: int) -> int:
+        words = f"check --batch {largest} {MINILM_LIMITS}"
+        return batchfit(f"minilm-{turn}", words, MINILM)[1].status
+
+    # They are not timed, so each core takes half.
+    with ThreadPoolExecutor(2) as pool:
+        passed = list(pool.map(check, range(compare.CHECKS))).count(0)
+    print(
+        f"minilm: {largest / boundary:.1%} of its boundary, {boundary}; "
+        f"{passed} of {compare.CHECKS} more checks passed",
+        flush=True,
+    )
 
 
 def lightning(times: int) -> None:
     importing = f"import sys; sys.path[0] = {str(HERE)!r}; import minilm; minilm.import_libraries()"
-    room = 1536 * MIB - measure.resident_peak([sys.executable, "-c", importing])
+    room = MINILM_CAP - measure.resident_peak([sys.executable, "-c", importing])
     search = [sys.executable, HERE / "peers.py", "Lightning `binsearch`, `margin=0`"]
     runs = [execute([*search, "--room", room]) for _ in range(times)]
     answers = [json.loads(done.stdout.splitlines()[-1])[0]["answer"] for done in runs]
@@ -81,7 +100,7 @@ def lightning(times: int) -> None:
 def even(times: int) -> None:
     """Malloc gives freed tensors back, as a card's pool would, so Lightning gets further."""
     with mock.patch.dict(os.environ, MALLOC_MMAP_THRESHOLD_=str(MIB)):
-        minilm(times)
+        row("minilm", times, MINILM_LIMITS, MINILM)
         lightning(times)
 
 
@@ -176,14 +195,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(parts)}")
     parser.add_argument("--times", type=int, default=3, help="each figure is the median of these")
-    parser.add_argument("--program", help="Python's arguments for another program, with {batch}")
+    another = "Python's arguments for another program, with {batch}; may be repeated"
+    parser.add_argument("--program", action="append", default=[], help=another)
     args = parser.parse_args()
-    if args.program:
-        program(Path.cwd().name, args.times, args.program)
-        return
     if unknown := set(args.parts) - set(parts):
         parser.error(f"no part is called {', '.join(sorted(unknown))}")
-    for name in args.parts or parts:
+    for words in args.program:
+        program(Path(shlex.split(words)[0]).stem, args.times, words)
+    for name in args.parts or ([] if args.program else parts):
         parts[name](args.times)
 
 

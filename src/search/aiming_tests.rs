@@ -264,6 +264,9 @@ fn a_pool_whose_blocks_are_known_is_confirmed_at_once_and_not_made_to_fail() {
     for terms in [from(21, 23), from(8, 21)] {
         assert!(!matches!(next(&terms, &probes, 1e3), Next::Stop(_)));
     }
+    // Nor are they believed once an aim has missed.
+    probes.push(pooled(24, None));
+    assert!(!matches!(next(&from(21, 21), &probes, 1e3), Next::Stop(_)));
 }
 
 #[test]
@@ -293,6 +296,15 @@ fn a_pool_that_is_half_gaps_is_not_crept_up_on() {
     assert_eq!(
         next(&search(&Tuning::default(), 4433 * MIB), &probes, 1e3),
         Next::Try(42)
+    );
+}
+
+#[test]
+fn two_peaks_in_the_optimizers_step_are_not_followed_far() {
+    let probes = [pooled(1, Some((281, 318))), pooled(8, Some((313, 400)))];
+    assert_eq!(
+        next(&search(&Tuning::default(), 1001 * MIB), &probes, 1e3),
+        Next::Try(16)
     );
 }
 

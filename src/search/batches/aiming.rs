@@ -104,6 +104,15 @@ impl Search<'_> {
             let clear = self.past_the_holes().map(|most| most / 4).filter(|most| *most > low);
             return Some(clear.map_or(reach, |clear| clear.min(reach))).filter(|_| failure.is_none());
         }
+        // Two small batches may both peak in the optimizer's step. A third that passes tells more than a failure.
+        if let [_, top] = &bracket.passes[..]
+            && top.simulation.is_some()
+            && self.is_sparing(low)
+            && let Some((most, utmost)) = self.surely(top).zip(self.utmost())
+            && most.max(2 * low) < utmost / 2
+        {
+            return Some(most.max(2 * low));
+        }
         if let Some(batch) = self
             .first_aim(predictor, predicted)
             .or_else(|| self.near_miss())

@@ -123,10 +123,12 @@ impl Search<'_> {
         (batch / parts).max(self.bracket.step)
     }
 
-    /// The boundary that the largest pass's blocks point to.
+    /// The boundary that the largest pass's blocks point to. A failure shows that they do not all follow the batch.
     fn foreseen(&self) -> Option<u64> {
         let foreseen = self.terms.foreseen.filter(|from| from.batch == self.bracket.low());
-        foreseen.map(|from| from.boundary)
+        foreseen
+            .map(|from| from.boundary)
+            .filter(|_| self.bracket.failure.is_none())
     }
 
     /// The most that could fit. A pool whose blocks are not known may give up all but the few gaps that it always has.
