@@ -104,18 +104,22 @@ def even(times: int) -> None:
         lightning(times)
 
 
-def jobs(times: int) -> None:
+def jobs(times: int, names: Sequence[str] = ("seq2seq", "accelerate", "lightning")) -> None:
     from huggingface_hub import snapshot_download
 
     import run
 
-    for name in ("seq2seq", "accelerate", "trainer", "lightning"):
+    for name in names:
         job = run.JOBS[name]
         snapshot_download(job.model, allow_patterns=run.MODEL_FILES)
         cap = round(run.bare(job, "--help").peak_mib) + job.room_mib
         with run.project(job) as folder, chdir(folder):
             command = [job.script, "--batch-size", "{batch}"]
             row(name, times, f"{ON_CPU} --memory {cap}MiB", command)
+
+
+def dear_jobs(times: int) -> None:
+    jobs(times, ("trainer", "keras", "sentence-transformers"))
 
 
 def program(name: str, times: int, words: str) -> None:
@@ -186,6 +190,7 @@ def main() -> None:
         lightning,
         even,
         jobs,
+        dear_jobs,
         programs,
         candle,
         steady,

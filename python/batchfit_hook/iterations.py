@@ -9,10 +9,10 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Iterator
-from time import perf_counter
 from typing import Any, Callable, Protocol
 
 from .patching import shielded
+from .real_time import perf_counter
 from .shapes import Shapes
 from .step_log import StepLog
 

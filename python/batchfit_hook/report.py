@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 import os
 import threading
-from time import monotonic, time
 from typing import Any, Callable
 
 from .patching import faults, patches, shielded
+from .real_time import monotonic, time
 
 # The version of what batchfit and the hook tell each other: `Report` in src/protocol/recording.rs.
 PROTOCOL = 1

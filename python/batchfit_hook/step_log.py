@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from time import perf_counter
 from typing import Any
 
+from .real_time import perf_counter
 from .shapes import Shapes, batch_in, lengths_differ
 
 PHASES = ("forward", "backward", "optimizer_step")

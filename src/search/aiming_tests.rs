@@ -270,6 +270,21 @@ fn a_pool_whose_blocks_are_known_is_confirmed_at_once_and_not_made_to_fail() {
 }
 
 #[test]
+fn a_foreseen_gain_of_four_percent_is_not_worth_a_slow_probe() {
+    let tuning = Tuning::default();
+    let mut probes = [(1, (400, 452)), (21, (2050, 2440)), (73, (6289, 6538))].map(|(at, mib)| pooled(at, Some(mib)));
+    probes[2].spared_seconds = None;
+    let stops = |boundary| {
+        let terms = Terms {
+            foreseen: Some(Foreseen { batch: 73, boundary }),
+            ..search(&tuning, 7040 * MIB)
+        };
+        next(&terms, &probes, 1e3) == Next::Stop(LimitedBy::Memory)
+    };
+    assert_eq!((stops(75), stops(76)), (true, false));
+}
+
+#[test]
 fn a_quick_job_fails_once_just_past_what_its_blocks_foretell() {
     let tuning = Tuning::default();
     let terms = Terms {

@@ -19,6 +19,18 @@ class Startup(HookTest):
         for part in ("simulation", "inquiry", "remedies", "overrides", "pytorch.trace"):
             self.assertNotIn(f"batchfit_hook.{part}", loaded)
 
+    def test_no_part_of_the_hook_reads_the_clock_that_the_script_is_shown(self) -> None:
+        source = """
+            import batchfit_hook, importlib, pkgutil, time
+            shown = [time.time, time.monotonic, time.perf_counter, time.sleep]
+            print(type(time.time) is type(len))
+            for part in pkgutil.walk_packages(batchfit_hook.__path__, "batchfit_hook."):
+                held = vars(importlib.import_module(part.name)).values()
+                if any(value is clock for value in held for clock in shown):
+                    print(part.name)
+        """
+        self.assertEqual(self.script(source, rehearse=True).stdout, "False\n")
+
     def test_an_existing_sitecustomize_runs_once(self) -> None:
         (self.work / "sitecustomize.py").write_text("NAME = 'theirs'\nprint('ran')\n")
         self.python_path += [HOOK, self.work]

@@ -6,9 +6,9 @@ import contextlib
 import ctypes
 import os
 import signal
-from time import sleep
 from typing import Callable
 
+from ..real_time import sleep
 from .refusal import Refusal
 
 # From prctl(2).

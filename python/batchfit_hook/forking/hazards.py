@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
-from time import sleep
 
 from ..overrides import copies
+from ..real_time import sleep
 from . import descendants
 from .refusal import Refusal
 

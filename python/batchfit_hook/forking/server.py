@@ -8,10 +8,10 @@ import json
 import os
 import site
 import sys
-from time import time
 from typing import Callable
 
 from .. import add_probes_own, start
+from ..real_time import time
 from ..settings import Settings
 from . import descendants, hazards, learning
 from .channel import Channel, Order

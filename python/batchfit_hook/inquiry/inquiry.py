@@ -5,12 +5,12 @@ from __future__ import annotations
 import collections
 import os
 import re
-from time import perf_counter
 from typing import Any
 
 from .. import frames
 from ..frames import Stack
 from ..host import host_memory
+from ..real_time import perf_counter
 from ..rehearsal.memory import HostGauge
 from ..session import Session
 from . import census, growth

@@ -8,11 +8,11 @@ import os
 import signal
 import statistics
 import threading
-from time import perf_counter, time
 from typing import Any
 
 from .. import frames
 from ..patching import shielded
+from ..real_time import perf_counter, time
 from ..rehearsal.memory import Gauge, HostGauge
 from ..session import Session
 from ..shapes import tensors_in

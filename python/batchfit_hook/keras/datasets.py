@@ -6,9 +6,9 @@ import os
 import pickle
 import sys
 from collections.abc import Hashable, Iterator
-from time import monotonic
 from typing import Any, Callable, NamedTuple
 
+from ..real_time import monotonic
 from ..rehearsal.rows import SCAN_SECONDS, memo_path
 
 

@@ -7,12 +7,12 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterator
-from time import perf_counter
 from typing import Any
 
 from ..frames import users_line
 from ..imports import when_imported
 from ..patching import Args, Kwargs, Leave, argument, around, replace, shielded
+from ..real_time import perf_counter
 from ..rehearsal.director import Rehearsal
 from ..rehearsal.passes import Choice, Feed, Pass
 from ..session import Session

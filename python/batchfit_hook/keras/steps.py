@@ -6,11 +6,11 @@ import functools
 import math
 import sys
 import weakref
-from time import perf_counter
 from typing import Any, Callable
 
 from ..imports import when_imported
 from ..patching import Args, Instead, Kwargs, Leave, after, argument, around, shielded, wrapped
+from ..real_time import perf_counter
 from ..session import Session
 from ..shapes import Shapes, shapes_in, tensors_in
 from .replays import replay_or_run

@@ -8,13 +8,13 @@ import functools
 import weakref
 from collections import deque
 from collections.abc import Hashable
-from time import perf_counter
 from typing import Any, Callable
 
 from ..frames import users_line
 from ..host import proportional_bytes
 from ..imports import when_imported
 from ..patching import Args, Instead, Kwargs, after, around, replace, shielded
+from ..real_time import perf_counter
 from ..rehearsal.clock import CLOCK
 from ..rehearsal.director import Rehearsal
 from ..rehearsal.passes import Feed, Pass

@@ -9,11 +9,11 @@ import itertools
 import os
 import threading
 import weakref
-from time import monotonic, sleep
 from typing import Any
 
 from ..imports import when_imported
 from ..patching import after, around, shielded
+from ..real_time import monotonic, sleep
 from ..session import Session
 from .replays import Replays
 

@@ -7,9 +7,9 @@ import random
 import statistics
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from time import monotonic
 from typing import Any, Callable
 
+from ..real_time import monotonic
 from ..rehearsal.passes import Choice
 from ..rehearsal.rows import SCAN_SECONDS, Rows, Size, size_of, spread, texts_in, weight
 from .lengths import longest_rows

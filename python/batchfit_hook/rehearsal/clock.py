@@ -1,7 +1,4 @@
-"""The time that a script sees, which also counts what its replayed steps would have taken.
-
-The hook's own modules import the real functions by name, before these take their place.
-"""
+"""The time that a script sees, which also counts what its replayed steps would have taken."""
 
 from __future__ import annotations
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Hashable, Iterator
-from time import perf_counter
 from typing import Any, Callable
 
 from .. import frames
 from ..iterations import Iterations, Step
 from ..patching import Leave
+from ..real_time import perf_counter
 from ..report import Report
 from ..settings import Settings
 from ..tracer import Tracer

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import sys
 import threading
-from time import sleep, thread_time
 from typing import Any, Callable, NamedTuple, Protocol
 
 from ..host import host_memory
+from ..real_time import sleep, thread_time
 
 # glibc serves blocks of up to this size from its heap.
 LARGEST_BLOCK_BYTES = 32 << 20

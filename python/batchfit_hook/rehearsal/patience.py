@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from time import perf_counter
+from ..real_time import perf_counter
 
 # After its patience, a rehearsal has this share of it again to get to the end on shortened passes.
 _HURRY = 0.5

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import threading
 import weakref
-from time import process_time
 from typing import Any
 
 from ..imports import when_imported
 from ..patching import Args, Kwargs, Leave, after, around, shielded
+from ..real_time import process_time
 from .kernels import Handler, Op, Proceed
 from .standin import StandIn
 from .tally import Launch, Layout, Tally

@@ -18,6 +18,9 @@ const RAMP_FLOOR: u64 = 16;
 const SPARING_SECONDS: f64 = 2.5;
 /// Unless it was asked for, a boundary this many times the batch at which throughput levels off is only predicted.
 const FAR_ABOVE: u64 = 16;
+/// A blurred boundary is found to one part in so many.
+const BLUR_PARTS: u64 = 25;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Next {
     Try(u64),
@@ -117,7 +120,7 @@ impl Search<'_> {
     fn precision(&self, batch: u64) -> u64 {
         let parts = match self.bracket.passes.last().is_some_and(is_blurred) {
             _ if self.terms.hint.is_survey || self.terms.hint.is_close => 8,
-            true => 25,
+            true => BLUR_PARTS,
             false => 100,
         };
         (batch / parts).max(self.bracket.step)
@@ -156,6 +159,8 @@ impl Search<'_> {
         let is_kins = self.terms.hint.is_close && self.terms.hint.boundary == Some(low);
         // A long probe is not run again for what the noise in its peak may take back.
         let least_gain = self.precision(low).max(if self.is_long(low) { low / 50 } else { 0 });
+        // What is foreseen is the boundary itself, and no mere bound on it.
+        let least_gain = least_gain.max(self.foreseen().map_or(0, |_| low / BLUR_PARTS + 1));
         self.is_sparing(low)
             && self
                 .utmost()
