@@ -17,7 +17,7 @@ impl Search<'_> {
         let (top, low) = (self.bracket.passes.last()?, self.bracket.low());
         let under = |most: u64| most.saturating_sub(self.precision(most) / 2);
         let aim = match self.past_the_holes() {
-            Some(most) => most - most / 300,
+            Some(most) => most - most / 150,
             None if top.reserved_peak_bytes.is_some() || is_blurred(top) && self.by_heap().is_some() => {
                 under(self.utmost()?)
             }
