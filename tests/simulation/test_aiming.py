@@ -2,7 +2,7 @@
 
 from simulated import Simulated
 
-# The optimizer's state and the kept rows land in freed activations, and pin their segments.
+# The optimizer's state lands in freed activations, and pins their segments.
 GAPPY = """
 # Only a slow job is spared a failure.
 sum(range(1 << 28))
