@@ -270,6 +270,13 @@ pub struct Tuning {
     pub maximize: Option<Maximize>,
 }
 
+impl Tuning {
+    /// Whether its batches are picked by prediction.
+    pub fn is_aimed(&self) -> bool {
+        self.strategy == Strategy::Guided && self.batches.is_empty()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Strategy {
     /// Ramp, then aim at the boundary that the peaks predict

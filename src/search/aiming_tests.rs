@@ -1,7 +1,6 @@
 //! How few probes the search needs, on curves like those of real jobs.
 
 use super::batches::{Next, next};
-use super::pool::Foreseen;
 use super::terms::Terms;
 use super::tests::{BOUNDARIES, FIXED, curve, drive, on_curve, probe, search, slow_command, timed, wrapped};
 use crate::judge::Margin;
@@ -249,24 +248,18 @@ fn a_pool_with_unknown_gaps_is_explored_by_forks() {
 #[test]
 fn a_pool_whose_blocks_are_known_is_confirmed_at_once_and_not_made_to_fail() {
     let tuning = Tuning::default();
-    let from = |batch, boundary| Terms {
-        foreseen: Some(Foreseen { batch, boundary }),
+    let from = |boundary| Terms {
+        foreseen: Some(boundary),
         ..search(&tuning, 2554 * MIB)
     };
     let mut probes = vec![pooled(1, Some((346, 422))), pooled(8, Some((878, 1040)))];
-    assert_eq!(next(&from(8, 21), &probes, 1e3), Next::Confirm(21));
+    assert_eq!(next(&from(21), &probes, 1e3), Next::Confirm(21));
     probes.push(Probe {
         spared_seconds: None,
         ..pooled(21, Some((1869, 2146)))
     });
-    assert_eq!(next(&from(21, 21), &probes, 1e3), Next::Stop(LimitedBy::Memory));
-    // Only the answer's own blocks can show that nothing larger fits.
-    for terms in [from(21, 23), from(8, 21)] {
-        assert!(!matches!(next(&terms, &probes, 1e3), Next::Stop(_)));
-    }
-    // Nor are they believed once an aim has missed.
-    probes.push(pooled(24, None));
-    assert!(!matches!(next(&from(21, 21), &probes, 1e3), Next::Stop(_)));
+    assert_eq!(next(&from(21), &probes, 1e3), Next::Stop(LimitedBy::Memory));
+    assert!(!matches!(next(&from(23), &probes, 1e3), Next::Stop(_)));
 }
 
 #[test]
@@ -276,7 +269,7 @@ fn a_foreseen_gain_of_four_percent_is_not_worth_a_slow_probe() {
     probes[2].spared_seconds = None;
     let stops = |boundary| {
         let terms = Terms {
-            foreseen: Some(Foreseen { batch: 73, boundary }),
+            foreseen: Some(boundary),
             ..search(&tuning, 7040 * MIB)
         };
         next(&terms, &probes, 1e3) == Next::Stop(LimitedBy::Memory)
@@ -288,10 +281,7 @@ fn a_foreseen_gain_of_four_percent_is_not_worth_a_slow_probe() {
 fn a_quick_job_fails_once_just_past_what_its_blocks_foretell() {
     let tuning = Tuning::default();
     let terms = Terms {
-        foreseen: Some(Foreseen {
-            batch: 39,
-            boundary: 39,
-        }),
+        foreseen: Some(39),
         ..search(&tuning, 2933 * MIB)
     };
     let probes = [(1, (350, 394)), (8, (625, 754)), (39, (2267, 2540))].map(|(batch, mib)| Probe {

@@ -19,6 +19,7 @@ mod postmortem;
 mod recommend;
 #[cfg(test)]
 mod recommending_tests;
+mod requests;
 mod terms;
 #[cfg(test)]
 mod tests;

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
+use super::bracket::Bracket;
 use crate::judge::judged::Judged;
 use crate::protocol::recording::Blocks;
 use crate::run::{LARGEST_BATCH, Probe};
@@ -177,21 +178,16 @@ impl<'a> Job<'a> {
     }
 }
 
-/// The boundary that the blocks of the pass at `batch` point to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Foreseen {
-    pub batch: u64,
-    pub boundary: u64,
-}
-
-/// From the two largest of `passes` that listed their blocks. `None` unless these rules give the larger one's peaks,
-/// which a pool with other settings does not, and its resized blocks give the smaller one's tensors.
-pub fn foresee(passes: &[Probe], history: &[Judged], allowed_bytes: u64) -> Option<Foreseen> {
-    let mut listed = passes.iter().rev().filter_map(|pass| {
+/// The boundary that the largest pass's blocks point to. `None` unless these rules give its peaks, which a pool with
+/// other settings does not, and its resized blocks give a smaller pass's tensors.
+pub fn foresee(bracket: &Bracket, history: &[Judged], allowed_bytes: u64) -> Option<u64> {
+    // A failure shows that the blocks do not all follow the batch.
+    let (largest, others) = bracket.passes.split_last().filter(|_| bracket.failure.is_none())?;
+    let listed = |pass: &Probe| {
         let mut runs = history.iter().rev().filter(|judged| judged.probe.batch == pass.batch);
         runs.find_map(|judged| Some((&judged.probe, judged.blocks.as_ref().filter(|_| judged.probe.fits())?)))
-    });
-    let ((top, blocks), (smaller, smaller_blocks)) = (listed.next()?, listed.next()?);
+    };
+    let ((top, blocks), (smaller, smaller_blocks)) = (listed(largest)?, others.iter().rev().find_map(listed)?);
     let job = Job::new((top.batch, blocks), (smaller.batch, smaller_blocks));
     let (tensors, reserved, fewer) = (
         top.tensor_peak_bytes?,
@@ -204,8 +200,5 @@ pub fn foresee(passes: &[Probe], history: &[Judged], allowed_bytes: u64) -> Opti
         && shrunk.tensor_bytes.abs_diff(fewer) <= (tensors.saturating_sub(fewer) / 10).max(tensors / 100)
         && top.need_bytes() == top.peak_bytes;
     let limit_bytes = allowed_bytes.checked_sub(top.peak_bytes?.saturating_sub(reserved))?;
-    is_shown.then(|| Foreseen {
-        batch: top.batch,
-        boundary: job.boundary(limit_bytes),
-    })
+    is_shown.then(|| job.boundary(limit_bytes))
 }

@@ -1,9 +1,11 @@
 //! The pool's boundary, on jobs whose gaps can be worked out by hand.
 
+use super::bracket::Bracket;
 use super::pool::foresee;
+use super::terms::Terms;
 use crate::judge::judged::Judged;
 use crate::protocol::recording::Blocks;
-use crate::run::{Outcome, Probe};
+use crate::run::{Outcome, Probe, Tuning};
 use crate::size::MIB;
 
 const CONTEXT: u64 = 300 * MIB;
@@ -30,8 +32,10 @@ fn pass(batch: u64, blocks: &[(u64, usize)], (tensors, pool): (u64, u64)) -> Jud
 }
 
 fn boundary(history: &[Judged], pool_mib: u64) -> Option<u64> {
-    let passes: Vec<Probe> = history.iter().map(|judged| judged.probe.clone()).collect();
-    foresee(&passes, history, CONTEXT + pool_mib * MIB).map(|foreseen| foreseen.boundary)
+    let probes: Vec<Probe> = history.iter().map(|judged| judged.probe.clone()).collect();
+    let allowed_bytes = CONTEXT + pool_mib * MIB;
+    let bracket = Bracket::of(&Terms::plain(&Tuning::default(), allowed_bytes), &probes);
+    foresee(&bracket, history, allowed_bytes)
 }
 
 /// 100 MiB of weights. A buffer of 12 is cut from a freed block of 20 a sample, which then cannot hold one of 30.
@@ -96,4 +100,16 @@ fn nothing_is_foreseen_unless_the_rules_give_what_was_measured() {
     assert_eq!(changed(0, |low| low.probe.tensor_peak_bytes = Some(116 * MIB)), None);
     assert_eq!(changed(1, |top| top.blocks.as_mut().unwrap().freed_at[3] = 1), None);
     assert_eq!(changed(0, |low| low.blocks = None), None);
+}
+
+#[test]
+fn only_the_largest_pass_foresees_and_only_until_an_aim_misses() {
+    let after = |change: fn(&mut Judged)| {
+        let mut history = [pinned(1), pinned(8), pinned(16)];
+        change(&mut history[2]);
+        boundary(&history, 2100)
+    };
+    assert_eq!(after(|_| ()), Some(40));
+    assert_eq!(after(|top| top.blocks = None), None);
+    assert_eq!(after(|top| top.probe.outcome = Outcome::OutOfMemory), None);
 }

@@ -12,8 +12,8 @@ use crate::judge::judged::Judged;
 use crate::protocol::request::{Detail, Mode, Request};
 use crate::protocol::trace::Trace;
 use crate::run::{
-    AllocationReport, Basis, Cause, Clues, LONG_PROBE_SECONDS, LongBatch, Outcome, Probe, Purpose, Refusal, Strategy,
-    Subject, Task, WorkloadKind,
+    AllocationReport, Basis, Cause, Clues, LONG_PROBE_SECONDS, LongBatch, Outcome, Probe, Purpose, Refusal, Subject,
+    Task, WorkloadKind,
 };
 
 /// Weighing only sharpens a report, so it is not waited for long.
@@ -183,7 +183,7 @@ impl<'a> Postmortem<'a> {
         let (course, failure) = (&self.course, &self.failure);
         let is_slow = failure.wall_seconds + failure.spared_seconds.unwrap_or(0.0) >= LONG_PROBE_SECONDS;
         let tuning = course.terms().tuning;
-        let is_asked_for = course.plan.try_fixes || tuning.strategy != Strategy::Guided || !tuning.batches.is_empty();
+        let is_asked_for = course.plan.try_fixes || !tuning.is_aimed();
         course.hint.is_survey || is_slow && course.run.answer.largest_batch.is_some() && !is_asked_for
     }
 

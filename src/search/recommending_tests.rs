@@ -4,7 +4,7 @@ use proptest::prelude::Rng;
 use proptest::test_runner::{RngAlgorithm, TestRng};
 
 use super::terms::Terms;
-use super::tests::{FIXED, conclude, drive, probe, search, timed};
+use super::tests::{FIXED, conclude, drive, probe, search, timed, wrapped};
 use crate::run::{LimitedBy, Probe, Tuning};
 
 #[test]
@@ -138,4 +138,64 @@ fn a_timing_is_not_taken_again_where_no_others_can_take_turns_with_it() {
         super::recommend::in_doubt(&passes, None, |_| 1).is_some()
     };
     assert_eq!((in_doubt(2.0), in_doubt(4.0)), (true, false));
+}
+
+/// With the rate at the median, and at the upper quartile.
+fn spread_out((batch, median, high): (u64, f64, f64)) -> Probe {
+    let seconds = [median, median, median, high].map(|rate| batch as f64 / rate);
+    timed(probe(batch, None, true), &seconds)
+}
+
+#[test]
+fn a_model_is_judged_by_its_quicker_passes_and_a_script_by_its_median() {
+    // MiniLM's on one thread, with the host busy for most of batch 16.
+    let rates = [
+        (1, 55., 61.),
+        (2, 76., 77.),
+        (4, 82., 83.),
+        (8, 85., 88.),
+        (16, 79., 88.),
+        (575, 68., 68.),
+    ];
+    let recommended = |probes: [Probe; 6]| super::recommend::recommend(&probes, None).map(|probe| probe.batch);
+    assert_eq!(recommended(rates.map(spread_out)), Some(16));
+    assert!(recommended(rates.map(|rate| wrapped(spread_out(rate), 1.0))) < Some(16));
+}
+
+#[test]
+fn a_batch_that_beats_the_curve_takes_turns_with_its_rival() {
+    let recommended = |slow_turns: usize| {
+        let tuning = Tuning {
+            max_batch: Some(16),
+            ..Tuning::default()
+        };
+        let mut turns = 0..;
+        let workload = |batch: u64| {
+            let is_slow = batch == 16 && turns.next() < Some(slow_turns);
+            let rate = 92.0 * batch as f64 / (batch as f64 + 0.5) * if is_slow { 0.87 } else { 1.0 };
+            Probe {
+                wall_seconds: 0.7,
+                ..timed(probe(batch, None, true), &[batch as f64 / rate; 4])
+            }
+        };
+        drive(&search(&tuning, FIXED), f64::INFINITY, workload)
+            .0
+            .recommended_batch
+    };
+    assert_eq!([0, 1, 4, 5].map(recommended), [16, 16, 16, 8].map(Some));
+}
+
+#[test]
+fn a_sudden_knee_is_believed_only_of_steady_timings() {
+    let recommended = |high_at_one: f64| {
+        let rates = [
+            (1, 47., high_at_one),
+            (4, 76., 76.),
+            (8, 75., 75.),
+            (16, 77., 77.),
+            (575, 70., 70.),
+        ];
+        super::recommend::recommend(&rates.map(spread_out), None).map(|probe| probe.batch)
+    };
+    assert_eq!([47., 52.].map(recommended), [Some(4), Some(16)]);
 }

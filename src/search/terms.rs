@@ -1,7 +1,6 @@
 //! What a search must keep to, and what it knows beforehand.
 
 use super::hint::Hint;
-use super::pool::Foreseen;
 use crate::judge::Margin;
 use crate::protocol::trace::Forecast;
 use crate::run::Tuning;
@@ -17,7 +16,8 @@ pub struct Terms<'a> {
     /// The allocator takes the whole cap at the start, so the peak says nothing about need.
     pub reserving: bool,
     pub forecast: Option<&'a Forecast>,
-    pub foreseen: Option<Foreseen>,
+    /// The boundary that the largest pass's blocks point to.
+    pub foreseen: Option<u64>,
     pub hint: Hint,
     /// The user named a memory, a time or the batches, and so will wait for the boundary.
     pub boundary_asked_for: bool,

@@ -100,7 +100,7 @@ class _Cards:
     def _list_blocks(self, index: int) -> None:
         report = self._session.report
         is_over = report.fields.get("ended") or report.fields.get("stopped")
-        if is_over and self._session.settings.lists_blocks:
+        if is_over and self._session.settings.lists_blocks and "blocks" not in report.card(index):
             report.card(index)["blocks"] = blocks.read(self._cuda, index)
 
     def held(self) -> int | None:

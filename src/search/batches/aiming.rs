@@ -63,7 +63,10 @@ impl Search<'_> {
     /// `None` leaves it to doubling or bisection.
     pub(super) fn aim(&self, predictor: &Predictor, rise: u64, tolerance: u64) -> Option<u64> {
         let (bracket, low, failure) = (&self.bracket, self.bracket.low(), self.bracket.failure.as_ref());
-        let predicted = self.foreseen().unwrap_or(predictor.boundary(self.terms.allowed_bytes));
+        let predicted = self
+            .terms
+            .foreseen
+            .unwrap_or(predictor.boundary(self.terms.allowed_bytes));
         let first = bracket.passes[0].batch;
         let on_ramp = |probe: &&Probe| {
             probe.batch < first
@@ -123,7 +126,7 @@ impl Search<'_> {
         // A caching allocator fills its limit well before it fails, and its peak then points nowhere.
         if let Some(most) = predictor.packed_boundary(bracket.passes.last()?, self.terms.allowed_bytes)
             && predicted <= low + low / 30
-            && self.foreseen().is_none()
+            && self.terms.foreseen.is_none()
         {
             return Some(most as u64 + tolerance).filter(|_| failure.is_none());
         }

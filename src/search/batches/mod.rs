@@ -102,7 +102,6 @@ impl Search<'_> {
     }
 
     fn is_sparing(&self, batch: u64) -> bool {
-        let tuning = self.terms.tuning;
         let is_slow = |last: &Probe| match last.script {
             Some(_) => expected_seconds(last, batch) >= SPARING_SECONDS || self.terms.hint.is_close,
             // A worker fails early, so it is spared only where its two passes are long.
@@ -110,9 +109,7 @@ impl Search<'_> {
                 .samples_per_second
                 .is_some_and(|rate| 2.0 * batch as f64 / rate >= LONG_PROBE_SECONDS),
         };
-        tuning.strategy == Strategy::Guided
-            && tuning.batches.is_empty()
-            && self.bracket.passes.last().is_some_and(is_slow)
+        self.terms.tuning.is_aimed() && self.bracket.passes.last().is_some_and(is_slow)
     }
 
     /// How far short of the boundary an answer may be, where probes are spared. A pool's gaps and a
@@ -126,14 +123,6 @@ impl Search<'_> {
         (batch / parts).max(self.bracket.step)
     }
 
-    /// The boundary that the largest pass's blocks point to. A failure shows that they do not all follow the batch.
-    fn foreseen(&self) -> Option<u64> {
-        let foreseen = self.terms.foreseen.filter(|from| from.batch == self.bracket.low());
-        foreseen
-            .map(|from| from.boundary)
-            .filter(|_| self.bracket.failure.is_none())
-    }
-
     /// The most that could fit. A pool whose blocks are not known may give up all but the few gaps that it always has.
     fn utmost(&self) -> Option<u64> {
         let (line, allowed) = (Predictor::new(self.terms, &self.bracket)?, self.terms.allowed_bytes);
@@ -145,7 +134,12 @@ impl Search<'_> {
             .map(|most| most - u64::from(most > 20));
         // Where one sample is a large share of the batch, it is worth trying even if it leaves no gaps.
         let packed = packed.map(|packed| (packed * 31.0 / 32.0).max(packed.min(RAMP_FLOOR as f64)) as u64);
-        let most = self.foreseen().or(packed).or(steady).unwrap_or(line.boundary(allowed));
+        let most = self
+            .terms
+            .foreseen
+            .or(packed)
+            .or(steady)
+            .unwrap_or(line.boundary(allowed));
         let failed = self.bracket.failure.as_ref().map(|failure| failure.batch);
         let failed = failed.into_iter().chain(self.terms.hint.too_large);
         Some(failed.fold(most, |most, failed| most.min(failed - 1)))
@@ -160,7 +154,7 @@ impl Search<'_> {
         // A long probe is not run again for what the noise in its peak may take back.
         let least_gain = self.precision(low).max(if self.is_long(low) { low / 50 } else { 0 });
         // What is foreseen is the boundary itself, and no mere bound on it.
-        let least_gain = least_gain.max(self.foreseen().map_or(0, |_| low / BLUR_PARTS + 1));
+        let least_gain = least_gain.max(self.terms.foreseen.map_or(0, |_| low / BLUR_PARTS + 1));
         self.is_sparing(low)
             && self
                 .utmost()
@@ -185,7 +179,7 @@ impl Search<'_> {
         // Rows of many lengths are grouped anew at each batch, and leave other gaps.
         let is_ragged = last.script.as_ref().is_some_and(|script| script.lengths_vary);
         let halves = match self.by_heap() {
-            _ if self.foreseen().is_some() && (is_counted || !is_ragged) => 32,
+            _ if self.terms.foreseen.is_some() && (is_counted || !is_ragged) => 32,
             _ if is_counted && is_tight => 8,
             Some(_) => 4,
             None => 3,
@@ -198,7 +192,7 @@ impl Search<'_> {
         let most = self.utmost().map(|most| most.min(self.bracket.ceiling));
         self.is_sparing(batch)
             && is_sure
-            && self.foreseen().is_none_or(|most| batch <= most)
+            && self.terms.foreseen.is_none_or(|most| batch <= most)
             && most.is_some_and(|most| batch + batch / 8 >= most.min(self.by_heap().unwrap_or(most)))
     }
 
@@ -360,8 +354,9 @@ impl Search<'_> {
         // Another timing is not worth loading the imports again, or keeping a long-awaited answer back.
         let is_dear = self.probes.iter().any(Probe::is_provisional) || self.is_long(top.batch);
         let confirmed = is_dear && !self.is_unproven(top.batch);
-        let others = in_doubt
-            .into_iter()
+        let others = passes
+            .iter()
+            .filter(|probe| Some(probe.batch) == in_doubt)
             .filter(|_| terms.tuning.batches.is_empty() && !confirmed);
         unconfirmed
             .into_iter()
