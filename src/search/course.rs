@@ -11,7 +11,6 @@ use super::hint::Hint;
 use super::length;
 use super::maximize::{self, Values};
 use super::pool;
-use super::requests::FIRST_TIMEOUT;
 use super::terms::Terms;
 use crate::error::Result;
 use crate::judge::Margin;
@@ -24,6 +23,8 @@ use crate::run::{
     Probe, Purpose, Run, Task, Tuning, WorkloadKind,
 };
 
+/// With nothing to go by, this allows for loading a large model from a slow disk.
+pub const FIRST_TIMEOUT: Duration = Duration::from_secs(600);
 const DEFAULT_BUDGET_SECONDS: f64 = 240.0;
 /// A command's default budget allows this many probes like its first.
 const PROBES_IN_BUDGET: f64 = 60.0;

@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use super::batches::expected_seconds;
-use super::course::Course;
+use super::course::{Course, FIRST_TIMEOUT};
 use crate::judge;
 use crate::judge::judged::Judged;
 use crate::protocol::request::{Mode, Request};
 use crate::run::{Basis, Extent, Probe, Purpose, Subject, Target, Task};
 use crate::size;
 
-/// With nothing to go by, this allows for loading a large model from a slow disk.
-pub const FIRST_TIMEOUT: Duration = Duration::from_secs(600);
 /// No context is smaller. It stands for what lies outside a pool until a probe has measured that.
 const LEAST_OVERHEAD_BYTES: u64 = 256 * size::MIB;
 /// A probe that only explores spends so long on repeated steps. The one that confirms an answer sees the job out.
